@@ -1,0 +1,13 @@
+from . import batching as batching
+from . import design as design
+from . import information as information
+from . import io as io
+from . import noise as noise
+from . import objects as objects
+from . import observers as observers
+from . import plots as plots
+from . import recon as recon
+from . import records as records
+from . import roc as roc
+from . import studies as studies
+from . import systems as systems

@@ -1,0 +1,1 @@
+from .loop import monte_carlo as monte_carlo

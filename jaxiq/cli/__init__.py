@@ -1,0 +1,1 @@
+"""The `jaxiq` command: arguments in, a table out."""

@@ -1,0 +1,36 @@
+"""A report on the terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..records import Report
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def show(report: Report, written: Sequence[Path]) -> None:
+    """Print the table, the conclusion, the notes and the files written."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 110
+    columns = list(dict.fromkeys(name for row in report.table for name in row))
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in columns:
+        table.add_column(name, overflow="fold")
+    for row in report.table:
+        table.add_row(*(_text(row.get(name)) for name in columns))
+    console.print(table)
+    console.print(f"\n{report.conclusion}")
+    if report.notes:
+        console.print("".join(f"\n- {note}" for note in report.notes))
+    if written:
+        console.print(f"\nWrote {', '.join(map(str, written))}")

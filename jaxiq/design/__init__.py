@@ -1,0 +1,5 @@
+"""Choosing settings: gradient search, least activity and the discriminant method."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

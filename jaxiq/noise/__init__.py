@@ -1,0 +1,5 @@
+"""Noise and resolution of any pipeline, predicted or measured."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+"""What is imaged: phantoms, lesions, random backgrounds and Markov sources."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,4 @@
+from .style import curve as curve
+from .style import panels as panels
+from .style import picture as picture
+from .style import series_style as series_style

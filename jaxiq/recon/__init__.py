@@ -1,0 +1,5 @@
+"""From data to an image: EM, penalized EM and filtered back-projection."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+"""From scores to areas, intervals and tests, in NumPy float64."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

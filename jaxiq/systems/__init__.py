@@ -1,0 +1,5 @@
+"""From an object to mean counts, and the photon noise on them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,32 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="jaxiq-tests-"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside data and reference values, which is not part of the project."""
+    if not SHARED.is_dir():
+        pytest.skip(f"the outside data and reference values are not at {SHARED}")
+    return SHARED
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a `jaxiq` command line in this process. Returns (exit status, stdout, stderr)."""
+    from jaxiq.cli.main import main
+
+    def run(*words):
+        try:
+            status = main(words)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
