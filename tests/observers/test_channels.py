@@ -61,7 +61,7 @@ def test_channels_fixed_in_mm_give_one_output_on_any_grid(family):
         centre = (np.array(shape) - 1) / 2
         y, x = (np.indices(shape) - centre[:, None, None]) * np.array(spacing)[:, None, None]
         blob = np.exp(-((x - 2) ** 2 + y**2) / 50)
-        outputs.append(np.tensordot(family(unit_mm=2).templates(shape, centre, spacing), blob))
+        outputs.append(np.tensordot(family(unit_mm=4).templates(shape, centre, spacing), blob))
     np.testing.assert_allclose(*outputs, rtol=1e-3, atol=1e-4)
 
 
