@@ -1,2 +1,4 @@
 from .results import to_csv as to_csv
 from .results import to_json as to_json
+from .tables import Table as Table
+from .tables import read_table as read_table
