@@ -3,3 +3,8 @@ from .channels import DifferenceOfGaussiansChannels as DifferenceOfGaussiansChan
 from .channels import GaborChannels as GaborChannels
 from .channels import LaguerreGaussChannels as LaguerreGaussChannels
 from .channels import SquareChannels as SquareChannels
+from .protocol import crop_slices as crop_slices
+from .protocol import display_window as display_window
+from .scanning import Finding as Finding
+from .scanning import localized as localized
+from .scanning import scan as scan

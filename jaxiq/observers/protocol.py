@@ -1,0 +1,47 @@
+"""Crops about a lesion, and the grey levels in which a display shows them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..records import InputError
+
+__all__ = ["crop_slices", "display_window"]
+
+
+def crop_slices(
+    shape: tuple[int, ...], centre: ArrayLike, size: ArrayLike = 32
+) -> tuple[tuple[slice, ...], np.ndarray]:
+    """The slices that crop an image about a lesion, and the lesion's indices in the crop.
+
+    Args:
+        shape: the image's, (y, x) or (z, y, x).
+        centre: the lesion's indices in the same order, which may be fractional.
+        size: in voxels, one number or one an axis. The lesion's voxel becomes number
+            size // 2. A crop ends at the image's edge, so nothing is made up.
+    """
+    middle = np.asarray(centre, np.float64)
+    if middle.shape != (len(shape),) or not np.all((middle >= 0) & (middle <= np.array(shape) - 1)):
+        raise InputError(f"The centre {middle.tolist()} is not an index of a {shape} image.")
+    if not np.all(np.asarray(size) >= 1):
+        raise InputError(f"A crop must be at least 1 voxel wide; got {size}.")
+    first = np.floor(middle + 0.5).astype(int) - np.asarray(size, int) // 2
+    starts, stops = np.maximum(first, 0), np.minimum(first + np.asarray(size, int), shape)
+    return tuple(map(slice, starts.tolist(), stops.tolist())), middle - starts
+
+
+def display_window(images: Any, organ: Any) -> Any:
+    """Each image as whole grey levels from 0 to 255, with 255 at its maximum in the organ.
+
+    This is the window of Rahmim and Tang (2013, section 3.4). It is not linear, and rounding has
+    no gradient, so it suits Monte Carlo only.
+
+    Args:
+        images: (..., y, x) or (..., z, y, x), NumPy or JAX.
+        organ: a mask of one image's shape.
+    """
+    xp = images.__array_namespace__()
+    axes = tuple(range(-organ.ndim, 0))
+    peak = xp.max(xp.where(organ, images, 0), axis=axes, keepdims=True)
+    return xp.round(xp.clip(images * (255 / xp.where(peak > 0, peak, xp.inf)), 0, 255))
