@@ -1,0 +1,2 @@
+from .chains import MarkovChain as MarkovChain
+from .fields import IsingField as IsingField
