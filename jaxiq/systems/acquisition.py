@@ -1,0 +1,100 @@
+"""From an object to mean counts: the system, its scale, and randoms and scatter."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from ..records import InputError
+from .base import System, is_traced, parameter
+from .blur import GaussianBlur
+
+__all__ = ["Acquisition"]
+
+_SCATTER_FWHM_MM = 100.0
+
+
+class Acquisition(eqx.Module):
+    """Mean counts = `scale` × system.forward(image) + `additive`.
+
+    Attributes:
+        system: the linear system.
+        scale: counts per unit of the system's output, such as a time. A scalar, or an array
+            that broadcasts against the data.
+        additive: the mean counts of randoms and scatter, broadcasting likewise. They do not
+            change with the image, so they carry no signal.
+    """
+
+    system: System
+    scale: Array
+    additive: Array
+
+    def __init__(self, system: System, scale: ArrayLike = 1.0, additive: ArrayLike = 0.0) -> None:
+        self.system = system
+        self.scale = parameter("scale", scale)
+        self.additive = parameter("additive", additive)
+        shape = system.data_shape
+        for name, given in (("scale", self.scale.shape), ("additive", self.additive.shape)):
+            pairs = zip(given[::-1], shape[::-1], strict=False)
+            if len(given) > len(shape) or any(size not in (1, full) for size, full in pairs):
+                raise InputError(f"{name} has the shape {given}, but the data have {shape}.")
+
+    @classmethod
+    def for_counts(
+        cls,
+        system: System,
+        image: ArrayLike,
+        counts: ArrayLike,
+        *,
+        scatter_fraction: ArrayLike = 0.0,
+        randoms_fraction: ArrayLike = 0.0,
+    ) -> "Acquisition":
+        """The acquisition in which `image` gives `counts` true counts in all.
+
+        Args:
+            scatter_fraction: scatter / (trues + scatter). Scatter is approximated by the
+                projection of the image blurred by 100 mm.
+            randoms_fraction: randoms / (trues + scatter + randoms). Randoms are uniform.
+        """
+        parameter("counts", counts, zero_allowed=False)
+        image = parameter("The activity", image)
+        fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
+        for name, fraction in fractions.items():
+            if not is_traced(fraction) and not 0 <= np.asarray(fraction) < 1:
+                raise InputError(f"{name} must be at least 0 and below 1; got {fraction}.")
+        total = _total(system.forward(image))
+        if not is_traced(total) and not total > 0:
+            raise InputError("The system sees no activity in the image, so it gives no counts.")
+        additive = counts * randoms_fraction / (1 - randoms_fraction) / (1 - scatter_fraction)
+        additive = additive / np.prod(system.data_shape)
+        if is_traced(scatter_fraction) or scatter_fraction:
+            spread = system.forward(_scattered(image, system.spacing_mm))
+            scatter = counts * scatter_fraction / (1 - scatter_fraction)
+            additive = additive + spread * (scatter / _total(spread))
+        return cls(system, counts / total, additive)
+
+    def with_system(self, system: System) -> "Acquisition":
+        """The same scale, randoms and scatter on another system, as a reconstruction's model."""
+        return Acquisition(system, self.scale, self.additive)
+
+    def trues(self, image: ArrayLike) -> Array:
+        """The mean true counts (..., *data_shape) of images (..., *shape)."""
+        return self.scale * self.system.forward(image)
+
+    def mean(self, image: ArrayLike) -> Array:
+        """The mean counts (..., *data_shape) of images (..., *shape), before photon noise."""
+        return self.trues(image) + self.additive
+
+
+def as_acquisition(model: System | Acquisition) -> Acquisition:
+    """A bare system stands for the acquisition of scale 1 with no randoms or scatter."""
+    return model if isinstance(model, Acquisition) else Acquisition(model)
+
+
+def _total(data: Array) -> ArrayLike:
+    return jnp.sum(data) if is_traced(data) else np.sum(np.asarray(data), dtype=np.float64)
+
+
+@eqx.filter_jit
+def _scattered(image: Array, spacing_mm: tuple[float, ...]) -> Array:
+    return GaussianBlur(_SCATTER_FWHM_MM)(image, spacing_mm)

@@ -1,0 +1,131 @@
+"""What every imaging system provides."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from ..records import InputError
+
+__all__ = ["Subsets", "System", "Tomograph"]
+
+
+def is_traced(value: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def as_floats(value: ArrayLike) -> Array:
+    """An array of the default float type, with no compilation for a concrete value."""
+    if isinstance(value, jax.Array) or is_traced(value):
+        return jnp.asarray(value, float)
+    return jax.device_put(np.asarray(value, jax.dtypes.canonicalize_dtype(float)))
+
+
+def parameter(name: str, value: ArrayLike, *, zero_allowed: bool = True) -> Array:
+    """A physical quantity as an array leaf. Unless traced, it must be finite and not negative."""
+    if not is_traced(value):
+        values = np.asarray(value, float)
+        bad = ~np.isfinite(values) | (values < 0 if zero_allowed else values <= 0)
+        if bad.any():
+            needed = "at least 0" if zero_allowed else "above 0"
+            raise InputError(f"{name} must be finite and {needed}; got {values[bad].flat[0]:g}.")
+    return as_floats(value)
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
+    """A count as an int, checked against its limits."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        limits = f"at least {least}" if np.isinf(most) else f"from {least} to {most:,.0f}"
+        raise InputError(f"{name} must be a whole number, {limits}; got {value}.")
+    return int(value)
+
+
+def over_batch(
+    function: Callable[[Array], Any], value: ArrayLike, shape: tuple[int, ...], name: str
+) -> Any:
+    """Apply a function of one array of this shape over any leading axes of `value`."""
+    array = as_floats(value)
+    leading = array.ndim - len(shape)
+    if leading < 0 or array.shape[leading:] != tuple(shape):
+        raise InputError(f"The {name} must have the shape {shape}; got {array.shape}.")
+    for _ in range(leading):
+        function = jax.vmap(function)
+    return function(array)
+
+
+class System(eqx.Module):
+    """A linear map from an image to mean data, in the system's own units.
+
+    A system of your own gives `shape`, `spacing_mm` and `project`. The rest follows, and
+    `backproject` may be given where it is faster than the transpose that JAX derives.
+    """
+
+    shape: eqx.AbstractVar[tuple[int, ...]]
+    spacing_mm: eqx.AbstractVar[tuple[float, ...]]
+
+    @abc.abstractmethod
+    def project(self, image: Array) -> Array:
+        """The data of one image."""
+
+    def backproject(self, data: Array) -> Array:
+        """The transpose of `project`, for one data set."""
+        image = jax.ShapeDtypeStruct(self.shape, data.dtype)
+        return jax.linear_transpose(self.project, image)(data)[0]
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        """The shape of one data set."""
+        image = jax.ShapeDtypeStruct(self.shape, jax.dtypes.canonicalize_dtype(float))
+        return jax.eval_shape(lambda image: self.project(image), image).shape
+
+    @eqx.filter_jit
+    def forward(self, image: ArrayLike) -> Array:
+        """Images (..., *shape) to data (..., *data_shape)."""
+        return over_batch(lambda one: self.project(one), image, self.shape, "image")
+
+    @eqx.filter_jit
+    def adjoint(self, data: ArrayLike) -> Array:
+        """Data (..., *data_shape) to images (..., *shape), by the exact transpose."""
+        return over_batch(lambda one: self.backproject(one), data, self.data_shape, "data")
+
+
+class Subsets(eqx.Module):
+    """A tomograph's ordered subsets: `subsets[k]` is the system of views k, k + count, ...
+
+    k may be traced. All subsets have one shape: short ones end in a blind view, whose data are
+    0 and are ignored. `stacked` and `common` are the halves of an `eqx.partition` of a subset's
+    system, and the leaves of `stacked` have a first axis over the subsets.
+    """
+
+    stacked: Any
+    common: Any
+
+    def __getitem__(self, index: ArrayLike) -> System:
+        return eqx.combine(jax.tree.map(lambda leaf: leaf[index], self.stacked), self.common)
+
+
+def split_views(values: Array, count: int) -> Array:
+    """(view, ...) to (subset, view in subset, ...), with zeros for the blind views."""
+    padding = [(0, -len(values) % count)] + [(0, 0)] * (values.ndim - 1)
+    return jnp.pad(values, padding).reshape(-1, count, *values.shape[1:]).swapaxes(0, 1)
+
+
+class Tomograph(System):
+    """A system whose data have views on the first axis and parallel bins on the last."""
+
+    angles_deg: eqx.AbstractVar[tuple[float, ...]]
+    bin_mm: eqx.AbstractVar[float]
+
+    @abc.abstractmethod
+    def subsets(self, count: int) -> Subsets:
+        """The views dealt into `count` interleaved subsets."""
+
+    @abc.abstractmethod
+    def geometric(self) -> "Tomograph":
+        """The same geometry with no blur, attenuation or sensitivity: line integrals alone."""

@@ -1,0 +1,193 @@
+"""A 2-D PET scanner."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from ..records import InputError
+from .base import Subsets, Tomograph, is_traced, parameter, split_views, whole_number
+from .blur import FWHM_PER_SIGMA, Blur
+from .rays import Rays, ray_matrix, subset_matrices
+from .sparse import SparseMatrix
+
+__all__ = ["PET2D"]
+
+_MOST_PIXEL_VIEWS = 512**3
+MM_PER_PS = 0.299792458 / 2
+
+
+@jax.jit
+def _transmission(matrix: SparseMatrix, attenuation_per_cm: Array) -> Array:
+    return jnp.exp(-0.1 * (matrix @ attenuation_per_cm.ravel()))
+
+
+class PET2D(Tomograph):
+    """Attenuated line integrals of a blurred (y, x) image, in value × mm, as (angle, bin).
+
+    View k of n has the angle θ = 180° k/n, and its bins lie along s = x cos θ + y sin θ, where x
+    grows with the column and y with the row. Image and bins are both centred on s = 0. So view 0
+    sums down the columns, and angles turn from x towards y. Rays interpolate linearly between
+    pixel centres (Joseph 1982).
+
+    With time of flight the data are (angle, time, bin). Time bins lie along y cos θ − x sin θ,
+    and their sum is the sinogram without time of flight.
+
+    Args:
+        shape: (rows, columns). Pixels times views may be at most 512³.
+        pixel_mm: a pixel's side, or its (y, x) sides.
+        bins: by default, enough to see the whole image from every angle.
+        angles: the number of views; by default the image's longer side, made even.
+        bin_mm: by default the pixel's shorter side.
+        attenuation_per_cm: (y, x), at 511 keV.
+        blur: the resolution model, such as a `GaussianBlur` or a `PETBlur`.
+        tof_fwhm_ps: the coincidence timing resolution, for time of flight.
+        tof_bins: time bins across the image's diagonal. By default they are at most half of the
+            resolution apart; they must be given if the resolution is traced.
+    """
+
+    matrix: SparseMatrix
+    transmission: Array | None
+    blur: Blur | None
+    tof_fwhm_ps: Array | None
+    rays: Rays = eqx.field(static=True)
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        pixel_mm: float | tuple[float, float],
+        bins: int | None = None,
+        angles: int | None = None,
+        *,
+        bin_mm: float | None = None,
+        attenuation_per_cm: ArrayLike | None = None,
+        blur: Blur | None = None,
+        tof_fwhm_ps: ArrayLike | None = None,
+        tof_bins: int | None = None,
+    ) -> None:
+        if len(shape) != 2:
+            raise InputError(f"PET2D images one slice, so shape must be (y, x); got {shape}.")
+        shape = (whole_number("shape", shape[0]), whole_number("shape", shape[1]))
+        dy, dx = map(float, np.broadcast_to(pixel_mm, 2))
+        bin_mm = min(dy, dx) if bin_mm is None else float(bin_mm)
+        parameter("pixel_mm and bin_mm", np.array([dy, dx, bin_mm]), zero_allowed=False)
+        diagonal = math.hypot(shape[0] * dy, shape[1] * dx)
+        bins = math.ceil(diagonal / bin_mm) | 1 if bins is None else bins
+        angles = max(shape) + max(shape) % 2 if angles is None else angles
+        rays = Rays(
+            shape,
+            (dy, dx),
+            whole_number("bins", bins, most=2**14),
+            bin_mm,
+            whole_number("angles", angles),
+        )
+        size = math.prod(shape) * angles * max(dy, dx, bin_mm) / min(dy, dx, bin_mm)
+        if size > _MOST_PIXEL_VIEWS:
+            raise InputError(
+                f"{shape[0]}×{shape[1]} pixels with {angles} views of {bin_mm:g} mm bins is past "
+                "the limit of 512×512 pixels with 512 views. Crop the image or use larger pixels."
+            )
+
+        self.blur, self.transmission, self.tof_fwhm_ps = blur, None, None
+        if attenuation_per_cm is not None:
+            attenuation = parameter("attenuation_per_cm", attenuation_per_cm)
+            if attenuation.shape != shape:
+                raise InputError(
+                    f"attenuation_per_cm must have the shape {shape}; got {attenuation.shape}."
+                )
+            self.transmission = _transmission(ray_matrix(rays), attenuation).reshape(angles, bins)
+        if tof_fwhm_ps is not None:
+            self.tof_fwhm_ps = parameter("tof_fwhm_ps", tof_fwhm_ps, zero_allowed=False)
+            nodes = _time_bins(diagonal, tof_fwhm_ps, tof_bins)
+            rays = rays._replace(nodes=nodes, node_mm=diagonal / (nodes - 1))
+        self.rays, self.matrix = rays, ray_matrix(rays)
+
+    @property
+    def shape(self) -> tuple[int, int]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The image's (rows, columns)."""
+        return self.rays.shape
+
+    @property
+    def spacing_mm(self) -> tuple[float, float]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """A pixel's (y, x) sides."""
+        return self.rays.spacing_mm
+
+    @property
+    def bin_mm(self) -> float:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The distance between bins."""
+        return self.rays.bin_mm
+
+    @property
+    def angles_deg(self) -> tuple[float, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The angles of the whole scanner's views."""
+        return tuple(180 * view / self.rays.angles for view in range(self.rays.angles))
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        """(angle, bin), or (angle, time, bin) with time of flight."""
+        nodes, bins = self.rays.nodes, self.rays.bins
+        views = self.matrix.shape[0] // (nodes * bins)
+        return (views, bins) if self.tof_fwhm_ps is None else (views, nodes, bins)
+
+    def _timing(self, tof_fwhm_ps: Array) -> Array:
+        """(time bin, node): where the events at each node along a ray are recorded."""
+        nodes = np.arange(self.rays.nodes)
+        sigma = tof_fwhm_ps * MM_PER_PS / FWHM_PER_SIGMA / self.rays.node_mm
+        # Sharing a pixel between two nodes has already spread it by a variance of 1/6.
+        below = jax.scipy.special.ndtr((nodes[1:, None] - 0.5 - nodes) / jnp.sqrt(sigma**2 - 1 / 6))
+        return jnp.diff(below, axis=0, prepend=0.0, append=1.0)
+
+    def _attenuate(self, data: Array) -> Array:
+        if self.transmission is None:
+            return data
+        return data * (self.transmission if data.ndim == 2 else self.transmission[:, None])
+
+    def project(self, image: Array) -> Array:
+        if self.blur is not None:
+            image = self.blur(image, self.spacing_mm)
+        data = (self.matrix @ image.ravel()).reshape(self.data_shape)
+        if self.tof_fwhm_ps is not None:
+            timing = self._timing(self.tof_fwhm_ps)
+            data = jnp.einsum("tn,anb->atb", timing, data, precision="highest")
+        return self._attenuate(data)
+
+    def backproject(self, data: Array) -> Array:
+        data = self._attenuate(data)
+        if self.tof_fwhm_ps is not None:
+            timing = self._timing(self.tof_fwhm_ps)
+            data = jnp.einsum("tn,atb->anb", timing, data, precision="highest")
+        image = (self.matrix.T @ data.ravel()).reshape(self.shape)
+        return image if self.blur is None else self.blur(image, self.spacing_mm)
+
+    def subsets(self, count: int) -> Subsets:
+        count = whole_number("subsets", count, most=self.rays.angles)
+        split = None if self.transmission is None else split_views(self.transmission, count)
+        blank = jax.tree.map(lambda _: None, self)
+
+        def replaced(system: PET2D, *parts: object) -> PET2D:
+            return eqx.tree_at(
+                lambda pet: (pet.matrix, pet.transmission), system, parts, is_leaf=_is_none
+            )
+
+        stacked = replaced(blank, subset_matrices(self.rays, count), split)
+        return Subsets(stacked, replaced(self, blank.matrix, None))
+
+    def geometric(self) -> "PET2D":
+        rays = self.rays
+        return PET2D(rays.shape, rays.spacing_mm, rays.bins, rays.angles, bin_mm=rays.bin_mm)
+
+
+def _is_none(leaf: object) -> bool:
+    return leaf is None
+
+
+def _time_bins(diagonal_mm: float, fwhm_ps: ArrayLike, bins: int | None) -> int:
+    if is_traced(fwhm_ps):
+        return whole_number("tof_bins, which a traced tof_fwhm_ps needs,", bins, 2, 255)
+    resolutions = diagonal_mm / (float(np.asarray(fwhm_ps)) * MM_PER_PS)
+    bins = (math.ceil(2 * resolutions) + 1) | 1 if bins is None else bins
+    name = f"tof_bins, for {fwhm_ps:g} ps across {diagonal_mm:.0f} mm,"
+    return whole_number(name, bins, math.ceil(resolutions) + 1, 255)
