@@ -1,0 +1,2 @@
+from .propagation import Linearization as Linearization
+from .propagation import linearize as linearize

@@ -1,8 +1,14 @@
+from .ceiling import ceiling as ceiling
 from .channels import Channels as Channels
 from .channels import DifferenceOfGaussiansChannels as DifferenceOfGaussiansChannels
 from .channels import GaborChannels as GaborChannels
 from .channels import LaguerreGaussChannels as LaguerreGaussChannels
 from .channels import SquareChannels as SquareChannels
+from .linear import LinearObserver as LinearObserver
+from .linear import hotelling as hotelling
+from .linear import non_prewhitening as non_prewhitening
+from .linear import template_observer as template_observer
+from .linear import with_internal_noise as with_internal_noise
 from .protocol import crop_slices as crop_slices
 from .protocol import display_window as display_window
 from .scanning import Finding as Finding

@@ -1,0 +1,11 @@
+from .acquisition import Acquisition as Acquisition
+from .base import Subsets as Subsets
+from .base import System as System
+from .base import Tomograph as Tomograph
+from .blur import POSITRON_RANGE_MM as POSITRON_RANGE_MM
+from .blur import Blur as Blur
+from .blur import GaussianBlur as GaussianBlur
+from .blur import PETBlur as PETBlur
+from .pet import PET2D as PET2D
+from .poisson import poisson_counts as poisson_counts
+from .sparse import SparseMatrix as SparseMatrix

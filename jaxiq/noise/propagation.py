@@ -1,0 +1,83 @@
+"""Noise through any differentiable function of the data, to first order and with no matrix."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from ..records import InputError
+from ..systems.base import as_floats, over_batch, parameter
+
+__all__ = ["Linearization", "linearize"]
+
+
+class Linearization(eqx.Module):
+    """A function's Jacobian J at the mean data, and the covariance K = J diag(variance) Jᵀ.
+
+    For EM this is Qi's (2003) model, eq. 16 to 18 of Rahmim and Tang (2013). It is exact for a
+    linear function and otherwise an approximation for small noise, which fails first in cold
+    regions and at late iterations. Every product takes leading batch axes.
+    """
+
+    function: Callable[[Array], Array]
+    mean_data: Array
+    variance: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the function's output."""
+        return eqx.filter_eval_shape(lambda f, x: f(x), self.function, self.mean_data).shape
+
+    @eqx.filter_jit
+    def value(self) -> Array:
+        """The output for noise-free data."""
+        return self.function(self.mean_data)
+
+    @eqx.filter_jit
+    def response(self, change: ArrayLike) -> Array:
+        """J × change: from changes of the data (..., *data shape) to (..., *shape)."""
+
+        def one(tangent: Array) -> Array:
+            return jax.jvp(lambda data: self.function(data), (self.mean_data,), (tangent,))[1]
+
+        return over_batch(one, change, self.mean_data.shape, "change of the data")
+
+    @eqx.filter_jit
+    def pull_back(self, template: ArrayLike) -> Array:
+        """Jᵀ × template: from templates (..., *shape) to the like on the data."""
+        value, transpose = jax.vjp(lambda data: self.function(data), self.mean_data)
+        return over_batch(lambda one: transpose(one)[0], template, value.shape, "template")
+
+    def covariance(self, template: ArrayLike) -> Array:
+        """K × template, (..., *shape), for one reverse and one forward pass."""
+        return self.response(self.variance * self.pull_back(template))
+
+    @eqx.filter_jit
+    def covariance_of(self, templates: ArrayLike) -> Array:
+        """The (n, n) covariance of the outputs of templates (n, *shape), for n reverse passes."""
+        pulled = self.pull_back(templates)
+        pulled = pulled.reshape(len(pulled), -1)
+        return jnp.matmul(pulled * self.variance.ravel(), pulled.T, precision="highest")
+
+
+def linearize(
+    function: Callable[[Array], Array], mean_data: ArrayLike, variance: ArrayLike | None = None
+) -> Linearization:
+    """Linearize a JAX function of one data set, such as a reconstruction, at the mean data.
+
+    The data's noise is independent between bins. Its `variance` broadcasts against the data,
+    and is Poisson's by default. A function that holds arrays should be a pytree, such as an
+    `EM` or a `jax.tree_util.Partial`, so that new values need no new compilation.
+    """
+    mean = as_floats(mean_data)
+    spread = parameter("The data's variance", mean if variance is None else variance)
+    if spread.shape != mean.shape:
+        try:
+            spread = jnp.broadcast_to(spread, mean.shape)
+        except ValueError:
+            raise InputError(
+                f"The variance has the shape {spread.shape}, but the data have {mean.shape}."
+            ) from None
+    return Linearization(function, mean, spread)

@@ -1,0 +1,94 @@
+"""2-D phantoms after those of Rahmim and Tang (2013), 320 mm wide."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..records import InputError
+
+__all__ = ["Phantom", "contrast_disc", "torso"]
+
+_FIELD_MM = 320.0
+_SUBSAMPLES = 6
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """An object to image.
+
+    Attributes:
+        activity: (y, x), relative to soft tissue.
+        pixel_mm: a pixel's side.
+        attenuation_per_cm: (y, x) at 511 keV, or None for no attenuation.
+        regions: by name, (y, x) masks of pixels well inside each part.
+        defect: (y, x), the activity within the phantom's own lesion, if it has one. Times a
+            contrast, it is the change that the lesion makes.
+    """
+
+    activity: np.ndarray
+    pixel_mm: float
+    attenuation_per_cm: np.ndarray | None = None
+    regions: dict[str, np.ndarray] = field(default_factory=dict)
+    defect: np.ndarray | None = None
+
+
+class _Canvas:
+    """A grid finer than the pixels, with x to the patient's left and y to the back, in mm."""
+
+    def __init__(self, size: int) -> None:
+        if not 8 <= size <= 512:
+            raise InputError(f"A phantom has from 8 to 512 pixels a side; got {size}.")
+        self.size, self.pixel_mm = size, _FIELD_MM / size
+        fine = ((np.arange(size * _SUBSAMPLES) + 0.5) / (size * _SUBSAMPLES) - 0.5) * _FIELD_MM
+        self.y, self.x = fine[:, None], fine[None, :]
+
+    def ellipse(self, x: float, y: float, half_x: float, half_y: float | None = None) -> np.ndarray:
+        return ((self.x - x) / half_x) ** 2 + ((self.y - y) / (half_y or half_x)) ** 2 <= 1
+
+    def pixels(self, fine: np.ndarray) -> np.ndarray:
+        return fine.reshape(self.size, _SUBSAMPLES, self.size, _SUBSAMPLES).mean((1, 3))
+
+    def paint(self, layers: list[tuple[np.ndarray, float]]) -> np.ndarray:
+        """The pixels of (mask, value) layers, of which the first lies on top."""
+        return self.pixels(np.select(*zip(*layers, strict=True)))
+
+    def regions(self, **masks: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: self.pixels(mask) > 0.5 for name, mask in masks.items()}
+
+
+def contrast_disc(size: int = 80) -> Phantom:
+    """A 260 mm disc of activity 1 in `size`² pixels, with 60 mm inserts of 2 and 0.3.
+
+    The hot insert is above the centre and the cold one below. The regions "hot", "cold" and
+    "background" are 36 mm wide. There is no attenuation.
+    """
+    canvas = _Canvas(size)
+    disc = canvas.ellipse
+    activity = canvas.paint([(disc(0, -60, 30), 2), (disc(0, 60, 30), 0.3), (disc(0, 0, 130), 1)])
+    regions = canvas.regions(hot=disc(0, -60, 18), cold=disc(0, 60, 18), background=disc(70, 0, 18))
+    return Phantom(activity, canvas.pixel_mm, None, regions)
+
+
+def torso(size: int = 80) -> Phantom:
+    """A chest slice in `size`² pixels, with lungs, a spine and the left ventricle.
+
+    The myocardium takes up 8 times as much as soft tissue. `defect` is a transmural 40° of its
+    anterolateral wall; the paper's has the contrast -0.1. The regions are "myocardium",
+    "defect" and "lungs".
+    """
+    canvas = _Canvas(size)
+    ellipse = canvas.ellipse
+    x, y = 26.0, -26.0
+    body, spine, mediastinum = ellipse(0, 0, 150, 105), ellipse(0, 68, 18), ellipse(14, -24, 58, 50)
+    lungs = (ellipse(-78, 4, 46, 68) | ellipse(82, 8, 44, 66)) & ~mediastinum
+    blood = ellipse(x, y, 19)
+    wall = ellipse(x, y, 31) & ~blood
+    bearing = np.degrees(np.arctan2(y - canvas.y, canvas.x - x))
+    defect = wall & (abs(bearing - 45) <= 20)
+    return Phantom(
+        canvas.paint([(wall, 8), (blood, 1.5), (lungs, 0.4), (spine, 0.7), (body, 1)]),
+        canvas.pixel_mm,
+        canvas.paint([(lungs, 0.028), (spine, 0.13), (body, 0.096)]),
+        canvas.regions(myocardium=wall, defect=defect, lungs=lungs),
+        canvas.paint([(defect, 8)]),
+    )

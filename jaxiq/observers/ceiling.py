@@ -1,0 +1,22 @@
+"""What no reconstruction can beat: the observer of the raw Poisson counts."""
+
+from typing import Any
+
+from .linear import LinearObserver, namespace, template_observer
+
+__all__ = ["ceiling"]
+
+
+def ceiling(mean_counts: Any, change: Any) -> LinearObserver:
+    """The best linear observer of Poisson data, with SNR² = Σ Δȳ²/(ȳ + Δȳ/2).
+
+    `mean_counts` are those without the lesion, and `change` is what the lesion adds, in one
+    shape. For a weak lesion this is the ideal observer, and for a strong one very nearly.
+    Project the lesion itself to get `change`: a difference of two sinograms loses digits.
+    """
+    xp = namespace(mean_counts, change)
+    change = xp.asarray(change, float)
+    variance = xp.asarray(mean_counts, float) + change / 2
+    seen = variance > 1e-18
+    template = xp.where(seen, change / xp.where(seen, variance, 1), 0)
+    return template_observer(template, change, lambda weights: variance * weights)

@@ -1,0 +1,161 @@
+"""Linear observers of a known signal in noise of a known covariance.
+
+Equation numbers are those of Rahmim and Tang (2013). A covariance is one of:
+
+- a matrix (..., n, n), with signals (..., n), or with one signal of any shape and n values;
+- a function that multiplies an array shaped like the signal by it. If that function has a
+  `solve` method, this inverts it; otherwise conjugate gradients do.
+
+NumPy input is computed in NumPy float64. With any JAX input, the SNR is differentiable.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..records import InputError
+
+__all__ = [
+    "LinearObserver",
+    "hotelling",
+    "non_prewhitening",
+    "template_observer",
+    "with_internal_noise",
+]
+
+Covariance = Any
+
+
+class LinearObserver(NamedTuple):
+    """A template, shaped like the signal, and the SNR that it attains.
+
+    `converged` is false where conjugate gradients stopped early. `snr` is then still that of
+    `template`, and so a lower bound on the prewhitening observer's.
+    """
+
+    template: Any
+    snr: Any
+    converged: Any = True
+
+    @property
+    def snr2(self) -> Any:
+        """The square of the SNR."""
+        return self.snr**2
+
+
+def namespace(*values: Any) -> Any:
+    """`jax.numpy` if any value is a JAX array, and else NumPy, without importing JAX."""
+    jax = sys.modules.get("jax")
+    return jax.numpy if jax and any(isinstance(value, jax.Array) for value in values) else np
+
+
+def _as_vectors(signal: Any, matrix: Any) -> Any:
+    """A signal as (..., n) for a matrix (..., n, n)."""
+    size = matrix.shape[-1] if matrix.ndim > 1 else None
+    if matrix.shape[-2:] == (size, size) and signal.shape[-1:] == (size,):
+        return signal
+    if matrix.shape == (size, size) and signal.size == size:
+        return signal.ravel()
+    raise InputError(f"A covariance of shape {matrix.shape} does not fit shape {signal.shape}.")
+
+
+def template_observer(template: Any, signal: Any, covariance: Covariance) -> LinearObserver:
+    """The observer with this template, whose SNR is wᵀΔs / √(wᵀKw) (eq. 9).
+
+    The SNR is negative if the template scores the signal low, and 0 for an empty template.
+    """
+    product = covariance(template) if callable(covariance) else covariance
+    xp = namespace(template, signal, product)
+    weights, signal, product = (xp.asarray(a, float) for a in (template, signal, product))
+    if callable(covariance):
+        response, variance = (weights * signal).sum(), (weights * product).sum()
+    else:
+        weights, signal = _as_vectors(weights, product), _as_vectors(signal, product)
+        response = (weights * signal).sum(-1)
+        variance = (weights * (product * weights[..., None, :]).sum(-1)).sum(-1)
+    blind = (response == 0) & (variance == 0)
+    return LinearObserver(template, response / xp.sqrt(xp.where(blind, 1, variance)))
+
+
+def non_prewhitening(signal: Any, covariance: Covariance) -> LinearObserver:
+    """The matched filter, whose template is the mean signal itself (eq. 8 and 11)."""
+    return template_observer(signal, signal, covariance)
+
+
+def hotelling(
+    signal: Any, covariance: Covariance, *, tolerance: float = 1e-4, most_steps: int = 1000
+) -> LinearObserver:
+    """The prewhitening observer: the template K⁻¹Δs, with SNR² = ΔsᵀK⁻¹Δs (eq. 7 and 10).
+
+    On channel outputs it is the channelized Hotelling observer. A matrix that is singular to
+    rounding raises an error, or gives NaN under `jit`. Conjugate gradients stop at a relative
+    `tolerance` or after `most_steps`; through them only the SNR's first derivative is right.
+    """
+    converged = True
+    if not callable(covariance):
+        template = _solve_matrix(signal, covariance)
+    elif hasattr(covariance, "solve"):
+        template = covariance.solve(signal)  # pyright: ignore[reportFunctionMemberAccess]
+    else:
+        template, converged = _conjugate_gradients(signal, covariance, tolerance, most_steps)
+    return template_observer(template, signal, covariance)._replace(converged=converged)
+
+
+def _solve_matrix(signal: Any, matrix: Any) -> Any:
+    xp = namespace(signal, matrix)
+    signal, matrix = xp.asarray(signal, float), xp.asarray(matrix, float)
+    vectors = _as_vectors(signal, matrix)
+    # As a correlation matrix, its conditioning does not depend on each channel's units.
+    variances = xp.diagonal(matrix, axis1=-2, axis2=-1)
+    scale = 1 / xp.sqrt(xp.where(variances > 0, variances, 1))
+    correlation = matrix * scale[..., :, None] * scale[..., None, :]
+    try:
+        pivots = xp.diagonal(xp.linalg.cholesky(correlation), axis1=-2, axis2=-1) ** 2
+    except np.linalg.LinAlgError:
+        pivots = np.zeros(1)
+    regular = (pivots > 300 * xp.finfo(matrix.dtype).eps).all(-1)
+    traced = xp is not np and isinstance(regular, sys.modules["jax"].core.Tracer)
+    if not traced and not regular.all():
+        raise InputError(
+            "The covariance is singular, so no prewhitening observer exists. There may be too "
+            "few samples, no noise, or channels that repeat each other."
+        )
+    template = scale * xp.linalg.solve(correlation, (scale * vectors)[..., None])[..., 0]
+    template = xp.where(regular[..., None], template, np.nan)
+    return template if vectors is signal else template.reshape(signal.shape)
+
+
+def _conjugate_gradients(
+    signal: Any, multiply: Callable, tolerance: float, most_steps: int
+) -> tuple[Any, Any]:
+    import jax
+    import jax.numpy as jnp
+    import lineax
+
+    signal = jax.lax.stop_gradient(jnp.asarray(signal, float))
+    # Scaled so that signal and template are near 1, where the solver's tolerances make sense.
+    size = jnp.abs(signal).max()
+    unit = signal / jnp.where(size > 0, size, 1)
+    gain = jnp.where(size > 0, jnp.abs(multiply(unit)).max(), 1)
+    operator = lineax.FunctionLinearOperator(
+        lambda vector: multiply(vector) / gain, unit, lineax.positive_semidefinite_tag
+    )
+    operator = jax.tree.map(
+        lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, operator
+    )
+    solver = lineax.CG(rtol=tolerance, atol=tolerance, max_steps=most_steps)
+    solution = lineax.linear_solve(operator, unit, solver, throw=False)
+    converged = solution.result == lineax.RESULTS.successful
+    # At the best template the SNR is stationary, so its derivative needs none of the template.
+    return jax.lax.stop_gradient(solution.value * size / gain), converged
+
+
+def with_internal_noise(covariance: Any, ratio: Any) -> Any:
+    """K + `ratio` × diag(K): independent noise in each channel of a (..., n, n) covariance."""
+    xp = namespace(covariance, ratio)
+    if xp is np and not np.all(np.isfinite(ratio) & (np.asarray(ratio) >= 0)):
+        raise InputError(f"Internal noise must be finite and at least 0; got {ratio}.")
+    covariance = xp.asarray(covariance, float)
+    return covariance * (1 + ratio * xp.eye(covariance.shape[-1]))

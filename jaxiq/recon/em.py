@@ -1,0 +1,237 @@
+"""Expectation maximization: MLEM, OSEM and their penalized forms, on one update."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jaxtyping import Array, ArrayLike, PyTree
+
+from ..records import InputError
+from ..systems.acquisition import Acquisition, as_acquisition
+from ..systems.base import (
+    Subsets,
+    System,
+    Tomograph,
+    is_traced,
+    over_batch,
+    parameter,
+    split_views,
+    whole_number,
+)
+from ..systems.blur import GaussianBlur
+
+__all__ = ["EM", "em_update", "mlem", "osem"]
+
+_MOST_ITERATIONS = 100_000
+
+
+class Prior(Protocol):
+    """A penalty on images, known by a separable quadratic that touches it from above."""
+
+    def gradient_and_curvature(self, image: Array) -> tuple[Array, Array]: ...
+
+
+@jax.custom_jvp
+def reciprocal(value: Array) -> Array:
+    """1/value, or 0 where the value is empty, with derivatives that stay finite."""
+    empty = value < 1e-25
+    return jnp.where(empty, 0, 1 / jnp.where(empty, 1, value))
+
+
+@reciprocal.defjvp
+def _reciprocal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = reciprocal(*primals)
+    # The square of the inverse is never formed: it overflows where an image has died away.
+    return inverse, -(tangents[0] * inverse) * inverse
+
+
+def em_update(
+    system: System,
+    image: Array,
+    data: Array,
+    sensitivity: Array,
+    *,
+    scale: ArrayLike = 1.0,
+    additive: ArrayLike = 0.0,
+    penalty: tuple[Array, Array] | None = None,
+    frozen: bool = False,
+) -> Array:
+    """One EM update of one image (Rahmim and Tang 2013, eq. 13).
+
+    Args:
+        system: anything with `project` and `backproject`.
+        data: counts, with the mean `scale` × projection + `additive`. For a list of events they
+            are 1 for each event and 0 for padding.
+        sensitivity: the mean counts from a unit of each voxel. Where it is 0 the voxel stays.
+        penalty: the gradient and surrogate curvature of a prior, for De Pierro's (1995) update.
+        frozen: give the same value, but Barrett's approximate derivative (eq. 19).
+    """
+    mean = scale * system.project(image) + additive
+    ratio, factor = data * reciprocal(mean), image
+    if frozen:
+        residual = (data - mean) * stop_gradient(reciprocal(mean))
+        ratio = stop_gradient(ratio) + (residual - stop_gradient(residual))
+        factor = stop_gradient(image)
+    emitted = factor * system.backproject(scale * ratio)
+    if penalty is None:
+        updated = emitted * reciprocal(sensitivity)
+    else:
+        updated = _surrogate_maximum(image, emitted, sensitivity, *penalty)
+    return jnp.where(sensitivity > 0, updated + (image - factor) if frozen else updated, image)
+
+
+def _surrogate_maximum(
+    image: Array, emitted: Array, sensitivity: Array, gradient: Array, curvature: Array
+) -> Array:
+    """The positive root of c x² + b x = emitted, in the form that does not cancel."""
+    # In units of the sensitivity, the squares stay within float32 for any units of the image.
+    unit = reciprocal(sensitivity)
+    b, c, emitted = 1 + (gradient - curvature * image) * unit, curvature * unit, emitted * unit
+    root = jnp.sqrt(jnp.maximum(b * b + 4 * c * emitted, 1e-20))
+    rising = b > 0
+    top, bottom = jnp.where(rising, 2 * emitted, root - b), jnp.where(rising, root + b, 2 * c)
+    return top * reciprocal(bottom)
+
+
+class EM(eqx.Module):
+    """MLEM or OSEM as a function from counts (..., *data_shape) to images (..., *shape).
+
+    Images are in the units of the object that the model would turn into those counts. The first
+    estimate is uniform, and accounts for all the counts.
+
+    Args:
+        model: the `System` or `Acquisition` that the reconstruction assumes.
+        iterations: passes through all the data.
+        subsets: interleaved subsets of the views, taken in order.
+        filter_fwhm_mm: a Gaussian filter on each iteration's result, which is not fed back.
+        prior: a penalty to subtract from the log likelihood.
+        linearization: "qi" has the exact derivative. "barrett" gives the same images with the
+            approximate derivative of Barrett, Wilson and Tsui (1994).
+    """
+
+    model: Acquisition
+    ordered: Subsets | None
+    post_filter: GaussianBlur | None
+    prior: Prior | None
+    iterations: int = eqx.field(static=True)
+    subsets: int = eqx.field(static=True)
+    linearization: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        model: System | Acquisition,
+        iterations: int,
+        subsets: int = 1,
+        *,
+        filter_fwhm_mm: ArrayLike = 0.0,
+        prior: Prior | None = None,
+        linearization: Literal["qi", "barrett"] = "qi",
+    ) -> None:
+        self.model, self.prior, self.linearization = as_acquisition(model), prior, linearization
+        self.iterations = whole_number("iterations", iterations, most=_MOST_ITERATIONS)
+        self.subsets = whole_number("subsets", subsets)
+        if linearization not in ("qi", "barrett") or (linearization != "qi" and prior is not None):
+            raise InputError(
+                f'linearization must be "qi", or "barrett" with no prior; got {linearization!r}.'
+            )
+        system, self.ordered = self.model.system, None
+        if subsets > 1:
+            if not isinstance(system, Tomograph):
+                raise InputError(f"A {type(system).__name__} has no views to deal into subsets.")
+            self.ordered = system.subsets(subsets)
+        filtered = is_traced(filter_fwhm_mm) or filter_fwhm_mm != 0
+        self.post_filter = GaussianBlur(filter_fwhm_mm) if filtered else None
+
+    def __call__(self, data: ArrayLike) -> Array:
+        """The image after the last iteration."""
+        return _last(self, parameter("Counts", data))
+
+    def trace(
+        self, data: ArrayLike, readout: Callable | None = None, per_iteration: PyTree = None
+    ) -> Any:
+        """The image after every iteration, (..., iterations, *shape), from one run.
+
+        With `readout`, `readout(image)` is kept in place of each image. With `per_iteration`
+        too, a pytree of (iterations, ...) arrays, it is `readout(image, per_iteration[k])`.
+        """
+        return _every(self, parameter("Counts", data), readout, per_iteration)
+
+    def _filtered(self, image: Array) -> Array:
+        if self.post_filter is None:
+            return image
+        return self.post_filter(image, self.model.system.spacing_mm)
+
+    def _iterate(self, data: Array, score: Callable, per_iteration: PyTree) -> tuple[Array, Any]:
+        count, frozen = self.subsets, self.linearization == "barrett"
+
+        def split(values: Array) -> Array:
+            return split_views(jnp.broadcast_to(values, data.shape), count)
+
+        def system(index: Array) -> System:
+            return self.model.system if self.ordered is None else self.ordered[index]
+
+        def over_subsets(step: Callable, carry: Any, parts: tuple) -> tuple[Any, Any]:
+            if count > 1:
+                return jax.lax.scan(step, carry, (jnp.arange(count), *parts))
+            carry, output = step(carry, (0, *(part[0] for part in parts)))
+            return carry, jax.tree.map(lambda leaf: leaf[None], output)
+
+        scale, additive, counts = split(self.model.scale), split(self.model.additive), split(data)
+        _, sensitivity = over_subsets(
+            lambda _, part: (None, system(part[0]).backproject(part[1])), None, (scale,)
+        )
+
+        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        def update(image: Array, part: tuple) -> tuple[Array, None]:
+            index, counts, sensitivity, scale, additive = part
+            penalty = None
+            if self.prior is not None:
+                gradient, curvature = self.prior.gradient_and_curvature(image)
+                penalty = gradient / count, curvature / count
+            settings = {"scale": scale, "additive": additive, "penalty": penalty, "frozen": frozen}
+            return em_update(system(index), image, counts, sensitivity, **settings), None
+
+        def iteration(image: Array, item: PyTree) -> tuple[Array, Any]:
+            image, _ = over_subsets(update, image, (counts, sensitivity, scale, additive))
+            return image, score(image, item)
+
+        level = data.sum() * reciprocal(sensitivity.sum())
+        start = jnp.where(sensitivity.sum(0) > 0, stop_gradient(level) if frozen else level, 0)
+        return jax.lax.scan(iteration, start, per_iteration, self.iterations)
+
+
+@eqx.filter_jit
+def _last(em: EM, data: Array) -> Array:
+    def one(counts: Array) -> Array:
+        return em._filtered(em._iterate(counts, lambda *_: None, None)[0])
+
+    return over_batch(one, data, em.model.system.data_shape, "data")
+
+
+@eqx.filter_jit
+def _every(em: EM, data: Array, readout: Callable | None, per_iteration: PyTree) -> Any:
+    def score(image: Array, item: PyTree) -> Any:
+        image = em._filtered(image)
+        if readout is None:
+            return image
+        return readout(image) if per_iteration is None else readout(image, item)
+
+    def one(counts: Array) -> Any:
+        return em._iterate(counts, score, per_iteration)[1]
+
+    return over_batch(one, data, em.model.system.data_shape, "data")
+
+
+def mlem(system: System | Acquisition, data: ArrayLike, iterations: int, **options: Any) -> Array:
+    """Counts (..., *data_shape) to images (..., *shape) by MLEM. `options` are those of `EM`."""
+    return EM(system, iterations, 1, **options)(data)
+
+
+def osem(
+    system: System | Acquisition, data: ArrayLike, iterations: int, subsets: int, **options: Any
+) -> Array:
+    """Counts (..., *data_shape) to images (..., *shape) by OSEM. `options` are those of `EM`."""
+    return EM(system, iterations, subsets, **options)(data)
