@@ -1,4 +1,3 @@
-from .ceiling import ceiling as ceiling
 from .channels import Channels as Channels
 from .channels import DifferenceOfGaussiansChannels as DifferenceOfGaussiansChannels
 from .channels import GaborChannels as GaborChannels
@@ -11,6 +10,7 @@ from .linear import template_observer as template_observer
 from .linear import with_internal_noise as with_internal_noise
 from .protocol import crop_slices as crop_slices
 from .protocol import display_window as display_window
+from .raw_data import ceiling as ceiling
 from .scanning import Finding as Finding
 from .scanning import localized as localized
 from .scanning import scan as scan
