@@ -1,2 +1,14 @@
+from .metrics import NoiseMetrics as NoiseMetrics
+from .metrics import expected_noise_metrics as expected_noise_metrics
 from .propagation import Linearization as Linearization
 from .propagation import linearize as linearize
+from .resolution import Resolution as Resolution
+from .resolution import contrast_recovery as contrast_recovery
+from .resolution import effective_resolution as effective_resolution
+from .sampling import MeasuredNPS as MeasuredNPS
+from .sampling import measured_noise_metrics as measured_noise_metrics
+from .sampling import measured_nps as measured_nps
+from .spectra import Spectrum as Spectrum
+from .spectra import local_mtf as local_mtf
+from .spectra import local_neq as local_neq
+from .spectra import local_nps as local_nps

@@ -1,0 +1,73 @@
+"""The three noise metrics of a region (Rahmim and Tang 2013, eq. 1 to 3 and 20 to 22)."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..records import InputError
+from .backend import as_floats, divide
+
+__all__ = ["NoiseMetrics", "expected_noise_metrics"]
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class NoiseMetrics(Generic[Value]):
+    """Variances of a region, in the image's units squared: estimates or arrays, each (...).
+
+    Attributes:
+        spatial_variance: between the voxels of one image, on average (eq. 1 and 22). It
+            includes the structure of the noise-free image.
+        spatial_noise_variance: the same without that structure (eq. 20), which is what the
+            difference-image method measures.
+        ensemble_variance: of the region's mean, between realizations (eq. 2 and 21).
+        voxel_variance: of one voxel between realizations, averaged over the region (eq. 3).
+    """
+
+    spatial_variance: Value
+    spatial_noise_variance: Value
+    ensemble_variance: Value
+    voxel_variance: Value
+
+
+def check_region(region: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    """`region` as a boolean mask of some voxels of the last axes of `shape`."""
+    mask = np.asarray(region)
+    if mask.ndim == 0 or mask.shape != shape[-mask.ndim :]:
+        raise InputError(f"The region's shape {mask.shape} must end the images' shape {shape}.")
+    if not np.isin(mask, (0, 1)).all():
+        raise InputError(
+            f"A region is a mask of true and false; got values from {mask.min()} to {mask.max()}. "
+            "Threshold it, as in `weights > 0.5`."
+        )
+    if not mask.any():
+        raise InputError("The region holds no voxel. Mark at least one.")
+    return mask.astype(bool)
+
+
+def roughness(values: Any) -> Any:
+    """Eq. 1 over the last axis, and 0 for a single voxel."""
+    deviations = values - values.mean(-1, keepdims=True)
+    return divide((deviations**2).sum(-1), values.shape[-1] - 1)
+
+
+def expected_noise_metrics(covariance: ArrayLike, mean: ArrayLike) -> NoiseMetrics[Any]:
+    """The metrics' expectations, from the moments of a region's N voxels. Differentiable.
+
+    Args:
+        covariance: (..., N, N), in the image's units squared.
+        mean: (..., N), the noise-free values.
+    """
+    xp, matrix, values = as_floats(covariance=covariance, mean=mean)
+    if values.ndim == 0 or matrix.shape[-2:] != values.shape[-1:] * 2:
+        raise InputError(
+            f"For a mean of shape (..., N) the covariance must be (..., N, N); "
+            f"got {values.shape} and {matrix.shape}."
+        )
+    count = values.shape[-1]
+    voxel, ensemble = xp.trace(matrix, axis1=-2, axis2=-1) / count, matrix.mean((-2, -1))
+    noise = divide((voxel - ensemble) * count, count - 1)
+    return NoiseMetrics(noise + roughness(values), noise, ensemble, voxel)

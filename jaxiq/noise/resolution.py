@@ -1,0 +1,118 @@
+"""Effective resolution and contrast recovery of a lesion (Rahmim and Tang 2013, section 3.5)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..records import InputError
+from .backend import as_floats, divide, group_sums, spacings
+
+__all__ = ["Resolution", "contrast_recovery", "effective_resolution"]
+
+# A Gaussian's transfer function is exp(-_DECAY × FWHM² × frequency²).
+_DECAY = math.pi**2 / (4 * math.log(2))
+_WIDTHS_TRIED = 120
+_NEWTON_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The Gaussian blur of a lesion that best matches its response. Each field is (...).
+
+    Attributes:
+        fwhm_mm: the blur's width. NaN if the best is wider than half the image, as it is when
+            the response holds no trace of the lesion.
+        misfit: the norm of what the fit leaves, over the norm of the response. It is 0 if the
+            response is a Gaussian blur, and grows with ringing, anisotropy or a wrong scale.
+    """
+
+    fwhm_mm: Any
+    misfit: Any
+
+
+def _response_and_lesion(response: ArrayLike, lesion: ArrayLike) -> tuple[Any, ...]:
+    xp, seen, true = as_floats(response=response, lesion=lesion)
+    if true.ndim == 0 or seen.shape[-true.ndim :] != true.shape:
+        raise InputError(f"The lesion's shape {true.shape} must end the response's {seen.shape}.")
+    if xp is np and not true.any():
+        raise InputError("The lesion is zero everywhere. Give the object with it less the object.")
+    return xp, seen, true, tuple(range(-true.ndim, 0))
+
+
+def effective_resolution(
+    response: ArrayLike, lesion: ArrayLike, spacing_mm: ArrayLike
+) -> Resolution:
+    """The FWHM of the Gaussian of unit area that, convolved with a lesion, best fits its response.
+
+    The fit is the global least-squares one, for all leading axes at once. It runs in NumPy
+    unless it is being traced, and is differentiable.
+
+    Args:
+        response: (..., *image), the noise-free image with the lesion less that without.
+        lesion: (*image), the same difference of the objects, in the same units.
+        spacing_mm: one length, or one for each image axis.
+    """
+    xp, seen, true, axes = _response_and_lesion(response, lesion)
+    spacing = spacings(spacing_mm, true.ndim)
+    # By Parseval's theorem the squared error is a sum over the distinct radii of frequency.
+    along = [np.fft.fftfreq(n, d) for n, d in zip(true.shape, spacing, strict=True)]
+    along[-1] = np.fft.rfftfreq(true.shape[-1], spacing[-1])
+    squared, group = np.unique(
+        sum(f**2 for f in np.ix_(*along)).astype(np.float32), return_inverse=True
+    )
+    rate = _DECAY * squared.astype(float)
+    mirrored = np.where((along[-1] > 0) & (2 * np.arange(len(along[-1])) != true.shape[-1]), 2, 1)
+    scale = xp.abs(true).max()
+    source, image = xp.fft.rfftn(true / scale), xp.fft.rfftn(seen / scale, axes=axes)
+    group = group.reshape(source.shape)
+    cross = group_sums((image * source.conj()).real * mirrored, group)
+    power = group_sums((source * source.conj()).real * mirrored, group)
+
+    widest = max(n * d for n, d in zip(true.shape, spacing, strict=True)) / 2
+    tried = np.append(0, np.geomspace(min(spacing) / 20, widest, _WIDTHS_TRIED)) ** 2
+    transfers = np.exp(-np.outer(rate, tried))
+    exact = {} if xp is np else {"precision": "highest"}
+    errors = xp.matmul(power, transfers**2, **exact) - 2 * xp.matmul(cross, transfers, **exact)
+    best = errors.argmin(-1)
+    low, square, high = (xp.asarray(tried)[xp.clip(best + k, 0, _WIDTHS_TRIED)] for k in (-2, 0, 2))
+    for _ in range(_NEWTON_STEPS):
+        transfer = xp.exp(-rate * square[..., None])
+        slope = (rate * transfer * (cross - transfer * power)).sum(-1)
+        curvature = (rate**2 * transfer * (2 * transfer * power - cross)).sum(-1)
+        square = xp.clip(square - divide(slope, xp.maximum(curvature, 0)), low, high)
+
+    transfer = xp.exp(-rate * square[..., None])
+    energy = ((seen / scale) ** 2).sum(axes) * true.size
+    left = 1 + divide((transfer * (transfer * power - 2 * cross)).sum(-1), energy)
+    fwhm, misfit = (xp.sqrt(xp.where(x > 0, x, 1)) * (x > 0) for x in (square, left))
+    return Resolution(xp.where(best < _WIDTHS_TRIED, fwhm, np.nan)[()], misfit)
+
+
+def contrast_recovery(
+    response: ArrayLike,
+    lesion: ArrayLike,
+    *,
+    backgrounds: tuple[ArrayLike, ArrayLike] | None = None,
+) -> Any:
+    """The share of a lesion's change of uptake that the image shows inside it, (...).
+
+    It is the response's mean over the lesion, over the lesion's own; partly filled voxels count
+    in proportion. It is 1 for a perfect image, hot or cold, and is differentiable.
+
+    Args:
+        response: (..., *image), the noise-free image with the lesion less that without.
+        lesion: (*image), the same difference of the objects, in the same units.
+        backgrounds: the lesion-free image (..., *image) and object (*image). If given, each
+            change is taken relative to its own background at the lesion, and units cancel.
+    """
+    xp, seen, true, axes = _response_and_lesion(response, lesion)
+    weights = true / xp.abs(true).max()
+    recovery = (seen * weights).sum(axes) / (true * weights).sum()
+    if backgrounds is None:
+        return recovery
+    xp, image, activity = as_floats(image=backgrounds[0], object=backgrounds[1])
+    shown, present = ((part * xp.abs(weights)).sum(axes) for part in (image, activity))
+    return recovery * divide(present, shown, np.nan)

@@ -1,0 +1,119 @@
+"""Roughness penalties for penalized EM, which maximizes the log likelihood less the penalty."""
+
+import abc
+import itertools
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ..records import InputError
+
+__all__ = ["Prior", "QuadraticPrior", "RelativeDifferencePrior"]
+
+Image = Float[Array, "*image"]
+
+
+def _parameter(name: str, value: ArrayLike) -> Array:
+    if not isinstance(value, jax.core.Tracer):
+        plain = np.asarray(value, float)
+        if plain.ndim or not 0 <= plain < np.inf:
+            raise InputError(f"A prior's {name} must be one finite number, 0 or more; got {value}.")
+    return jnp.asarray(value, float)
+
+
+def _neighbours(image: Image) -> Iterator[tuple[Image, Image]]:
+    """For each direction, every voxel's neighbour and its weight, which is 0 past the edge."""
+    padded, inside = jnp.pad(image, 1), jnp.pad(jnp.ones_like(image), 1)
+    for offset in itertools.product(*((-1, 0, 1) if n > 1 else (0,) for n in image.shape)):
+        if any(offset):
+            window = tuple(
+                slice(1 + k, 1 + k + n) for k, n in zip(offset, image.shape, strict=True)
+            )
+            yield padded[window], inside[window] / np.count_nonzero(offset) ** 0.5
+
+
+class Prior(eqx.Module):
+    """A penalty `strength × Σ w φ(a, b)` over the pairs of neighbouring voxels, each pair once.
+
+    A voxel has 8 neighbours in 2-D and 26 in 3-D, and w is one over their distance in voxels.
+    A subclass gives the symmetric potential φ. Images are (y, x) or (z, y, x), with no batch axes.
+    """
+
+    strength: eqx.AbstractVar[Array]
+
+    @abc.abstractmethod
+    def pair(self, voxel: Image, neighbour: Image) -> tuple[Image, Image, Image]:
+        """φ, its derivative in `voxel`, and the curvature of a separable quadratic above it."""
+
+    def _sums(self, image: Float[ArrayLike, "*image"]) -> list[Image]:
+        image = jnp.asarray(image, float)
+        sums = [jnp.zeros_like(image)] * 3
+        for neighbour, weight in _neighbours(image):
+            terms = zip(sums, self.pair(image, neighbour), strict=True)
+            sums = [total + weight * term for total, term in terms]
+        return [self.strength * total for total in sums]
+
+    def penalty(self, image: Float[ArrayLike, "*image"]) -> Float[Array, ""]:
+        """The penalty, in the units of the log likelihood."""
+        return self._sums(image)[0].sum() / 2
+
+    def gradient_and_curvature(self, image: Float[ArrayLike, "*image"]) -> tuple[Image, Image]:
+        """The penalty's gradient, and the curvature of a separable quadratic surrogate.
+
+        The surrogate touches the penalty at `image` and lies above it elsewhere, so an update
+        that uses it never lowers the penalized likelihood.
+        """
+        _, gradient, curvature = self._sums(image)
+        return gradient, curvature
+
+
+class QuadraticPrior(Prior):
+    """φ = (a − b)²/2, with De Pierro's surrogate. `strength` is per image unit squared."""
+
+    strength: Array
+
+    def __init__(self, strength: ArrayLike) -> None:
+        self.strength = _parameter("strength", strength)
+
+    def pair(self, voxel: Image, neighbour: Image) -> tuple[Image, Image, Image]:
+        """φ, its derivative in `voxel`, and the surrogate's curvature."""
+        difference = voxel - neighbour
+        return difference**2 / 2, difference, jnp.full_like(voxel, 2)
+
+
+class RelativeDifferencePrior(Prior):
+    """φ = (a − b)²/(a + b + γ|a − b| + ε), of Nuyts and others (2002), for images of 0 or more.
+
+    Args:
+        strength: per image unit.
+        gamma: how much edges are spared.
+        epsilon: in image units, far below the image's values. It rounds the penalty off at zero.
+    """
+
+    strength: Array
+    gamma: Array
+    epsilon: Array
+
+    def __init__(
+        self, strength: ArrayLike, gamma: ArrayLike = 2.0, epsilon: ArrayLike = 1e-9
+    ) -> None:
+        self.strength = _parameter("strength", strength)
+        self.gamma = _parameter("gamma", gamma)
+        self.epsilon = _parameter("epsilon", epsilon)
+
+    def pair(self, voxel: Image, neighbour: Image) -> tuple[Image, Image, Image]:
+        """φ, its derivative in `voxel`, and the surrogate's curvature."""
+        difference = voxel - neighbour
+        # The floor keeps the derivatives of the inverse within float32.
+        inverse = 1 / jnp.maximum(
+            voxel + neighbour + self.gamma * jnp.abs(difference) + self.epsilon, 1e-12
+        )
+        ratio = difference * inverse
+        # Between equal voxels 4 is the least that will do; a small gamma needs up to 8.
+        bound = jnp.maximum(4, 8 - 8 * self.gamma)
+        slope = ratio * (2 - ratio - self.gamma * jnp.abs(ratio))
+        return difference * ratio, slope, bound * inverse
