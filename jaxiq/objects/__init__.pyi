@@ -1,6 +1,13 @@
+from .backgrounds import Background as Background
+from .backgrounds import ClusteredLumpyBackground as ClusteredLumpyBackground
+from .backgrounds import GaussianField as GaussianField
+from .backgrounds import LumpyBackground as LumpyBackground
 from .chains import MarkovChain as MarkovChain
 from .fields import IsingField as IsingField
 from .lesions import round_lesion as round_lesion
 from .phantoms import Phantom as Phantom
 from .phantoms import contrast_disc as contrast_disc
 from .phantoms import torso as torso
+from .sources import GaussianSource as GaussianSource
+from .sources import PixelSource as PixelSource
+from .sources import Source as Source

@@ -6,6 +6,9 @@ from .blur import POSITRON_RANGE_MM as POSITRON_RANGE_MM
 from .blur import Blur as Blur
 from .blur import GaussianBlur as GaussianBlur
 from .blur import PETBlur as PETBlur
+from .cameras import PlanarCamera as PlanarCamera
+from .events import EventList as EventList
+from .listmode import ListModeSystem as ListModeSystem
 from .pet import PET2D as PET2D
 from .poisson import poisson_counts as poisson_counts
 from .sparse import SparseMatrix as SparseMatrix

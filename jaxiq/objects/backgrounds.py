@@ -1,0 +1,354 @@
+"""Random backgrounds, each with a sampler and its exact mean and covariance."""
+
+import abc
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ..records import InputError
+from .parameters import known, physical, require
+from .sources import GaussianSource, PixelSource, Source, normal_density, normal_shares
+
+__all__ = ["Background", "ClusteredLumpyBackground", "GaussianField", "LumpyBackground"]
+
+_MOST_SLOTS = 200_000
+_ORIENTATIONS = 16
+
+
+def _slots_for(mean: ArrayLike | None, slots: int | None, cluster: float = 0.0) -> int | None:
+    """Room for a Poisson count (of clusters of this mean size) in all but 1e-12 of draws."""
+    if slots is None and mean is not None:
+        spread = math.sqrt(float(mean) * (1 + cluster))  # pyright: ignore[reportArgumentType]
+        slots = 8 * math.ceil((float(mean) + 7.5 * spread + 10 * (1 + cluster)) / 8)  # pyright: ignore[reportArgumentType]
+    if slots is not None and not 1 <= slots <= _MOST_SLOTS:
+        raise InputError(
+            f"A background holds 1 to {_MOST_SLOTS:,} lumps; this one needs {slots:,} slots. "
+            "Check the units, or use a GaussianField, the limit of many lumps."
+        )
+    return slots
+
+
+def _room(slots: int | None) -> int:
+    if slots is None:
+        raise InputError(
+            "This background was built from traced values, so its number of lumps is not known "
+            "when compiling. Pass `slots`, the most lumps that a sample may hold."
+        )
+    return slots
+
+
+def _filled(count: Array, slots: int) -> Array:
+    message = f"A sample has more lumps than its {slots} slots. Raise `slots`, or leave it out."
+    return require(count <= slots, (jnp.arange(slots) < count).astype(float), message)
+
+
+class Background(eqx.Module):
+    """A random `Source`."""
+
+    @abc.abstractmethod
+    def sample(self, key: PRNGKeyArray) -> Source:
+        """One realization. Works under `jit` and `vmap`."""
+
+    @abc.abstractmethod
+    def mean(self) -> Source:
+        """The ensemble's mean."""
+
+    @property
+    @abc.abstractmethod
+    def noise_shape(self) -> tuple[int, ...]:
+        """The shape of the argument of `fluctuation`."""
+
+    @abc.abstractmethod
+    def fluctuation(self, noise: Array) -> Source:
+        """A source linear in `noise`, with this background's covariance if that is white."""
+
+    def covariance(
+        self, shape: tuple[int, int], pixel_mm: ArrayLike
+    ) -> Callable[[Float[Array, "y x"]], Float[Array, "y x"]]:
+        """The function that multiplies by the covariance of `sample(key).render(...)`."""
+
+        def image(noise: Array) -> Array:
+            return self.fluctuation(noise).render(shape, pixel_mm)
+
+        _, transpose = jax.vjp(image, jnp.zeros(self.noise_shape))
+        return lambda vector: image(*transpose(vector))
+
+
+class LumpyBackground(Background):
+    """A Poisson number of Gaussian lumps, centred uniformly in a square (Rolland and Barrett 1992).
+
+    Attributes:
+        side_mm: of the square, which is centred on the origin. Lumps spill over its edge.
+        lumps_per_mm2: the mean number of centres per unit area.
+        rate_per_s: the photons that one lump emits in a second.
+        sigma_mm: a lump's standard deviation.
+        slots: the most lumps in a sample; by default, too few in under 1e-12 of samples. A
+            sample that overflows raises, or under `jit` and `vmap` has NaN rates.
+        cells: per side, of the grid of centres on which `fluctuation` integrates; by default
+            3 to a `sigma_mm`, or 128 if the sizes are traced.
+    """
+
+    side_mm: Float[Array, ""]
+    lumps_per_mm2: Float[Array, ""]
+    rate_per_s: Float[Array, ""]
+    sigma_mm: Float[Array, ""]
+    slots: int | None = eqx.field(static=True)
+    cells: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        side_mm: ArrayLike,
+        lumps_per_mm2: ArrayLike,
+        rate_per_s: ArrayLike,
+        sigma_mm: ArrayLike,
+        *,
+        slots: int | None = None,
+        cells: int | None = None,
+    ) -> None:
+        self.side_mm = physical("side_mm", side_mm)
+        self.lumps_per_mm2 = physical("lumps_per_mm2", lumps_per_mm2)
+        self.rate_per_s = physical("rate_per_s", rate_per_s)
+        self.sigma_mm = physical("sigma_mm", sigma_mm)
+        self.slots = _slots_for(known(lumps_per_mm2 * side_mm**2), slots)
+        widths = known(side_mm / sigma_mm)
+        self.cells = cells or (
+            128 if widths is None else min(32 * math.ceil(widths * 3 / 32), 2048)
+        )
+
+    @property
+    def mean_lumps(self) -> Float[Array, ""]:
+        """The mean number of lumps."""
+        return self.lumps_per_mm2 * self.side_mm**2
+
+    def sample(self, key: PRNGKeyArray) -> GaussianSource:
+        """One realization: `slots` Gaussians, of which the unused ones have rate 0."""
+        how_many, where = jax.random.split(key)
+        slots = _room(self.slots)
+        used = _filled(jax.random.poisson(how_many, self.mean_lumps), slots)
+        centres = (jax.random.uniform(where, (slots, 2)) - 0.5) * self.side_mm
+        return GaussianSource(self.rate_per_s * used, self.sigma_mm, centres)
+
+    def mean(self) -> PixelSource:
+        level = jnp.full(self.noise_shape, self.lumps_per_mm2 * self.rate_per_s)
+        return PixelSource(level, self.side_mm / self.cells, self.sigma_mm)
+
+    def covariance_between(
+        self, first_mm: Float[Array, "*n 2"], second_mm: Float[Array, "*n 2"]
+    ) -> Float[Array, "*n"]:
+        """The exact covariance of the density at two points (x, y), in (photons/s/mm²)²."""
+        variance = self.sigma_mm**2
+        edges = jnp.array([-0.5, 0.5]) * self.side_mm - (first_mm + second_mm)[..., None] / 2
+        inside = normal_shares(edges, variance / 2)[..., 0]
+        overlap = normal_density(first_mm - second_mm, 2 * variance)
+        return self.lumps_per_mm2 * self.rate_per_s**2 * (inside * overlap).prod(-1)
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        return self.cells, self.cells
+
+    def fluctuation(self, noise: Array) -> PixelSource:
+        cell = self.side_mm / self.cells
+        scale = require(
+            cell <= 0.7 * self.sigma_mm,
+            self.rate_per_s * jnp.sqrt(self.lumps_per_mm2) / cell,
+            f"{self.cells} cells are too coarse for these lumps: give 3 to each sigma_mm.",
+        )
+        # A square cell has variance cell²/12 of its own, which the Gaussian gives up.
+        return PixelSource(scale * noise, cell, jnp.sqrt(self.sigma_mm**2 - cell**2 / 12))
+
+
+def _grid_shape(shape: tuple[int, int]) -> tuple[int, int]:
+    if len(shape) != 2 or min(shape) < 2:
+        raise InputError(f"A background's shape is (y, x), at least 2 each; got {shape}.")
+    return int(shape[0]), int(shape[1])
+
+
+def _squared_frequency(shape: tuple[int, ...]) -> Array:
+    """In (radians per pixel)², laid out as `rfft2` does."""
+    y, x = jnp.fft.fftfreq(shape[0]), jnp.fft.rfftfreq(shape[1])
+    return 4 * math.pi**2 * (y[:, None] ** 2 + x**2)
+
+
+def _filter(image: Array, gain: Array) -> Array:
+    return jnp.fft.irfft2(jnp.fft.rfft2(image) * gain, image.shape)
+
+
+class GaussianField(Background):
+    """A stationary Gaussian random image. Its values are not clipped at zero.
+
+    Attributes:
+        shape: (y, x).
+        pixel_mm: the side of a pixel.
+        level: the mean, in photons/s/mm² or the units of the image that it stands for.
+        deviation: the standard deviation of a pixel, in the same units.
+        correlation_mm: ℓ, at most a third of the shorter side. Pixels r apart have the
+            correlation exp(−r²/2ℓ²), band-limited to the grid.
+        exponent: β, if given: the power spectrum is then (1 + (2πℓf)²)^(−β/2), a power law
+            above the frequency 1/2πℓ.
+    """
+
+    shape: tuple[int, int] = eqx.field(static=True)
+    pixel_mm: Float[Array, ""]
+    level: Float[Array, ""]
+    deviation: Float[Array, ""]
+    correlation_mm: Float[Array, ""]
+    exponent: Float[Array, ""] | None
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        pixel_mm: ArrayLike,
+        level: ArrayLike,
+        deviation: ArrayLike,
+        correlation_mm: ArrayLike,
+        exponent: ArrayLike | None = None,
+    ) -> None:
+        self.shape = _grid_shape(shape)
+        self.pixel_mm = physical("pixel_mm", pixel_mm)
+        self.level = physical("level", level, "real")
+        self.deviation = physical("deviation", deviation, "non-negative")
+        self.correlation_mm = require(
+            3 * correlation_mm <= min(self.shape) * pixel_mm,
+            physical("correlation_mm", correlation_mm, "non-negative"),
+            f"correlation_mm must be at most a third of the field's side; got {correlation_mm}.",
+        )
+        self.exponent = None if exponent is None else physical("exponent", exponent)
+
+    def sample(self, key: PRNGKeyArray) -> PixelSource:
+        change = self.fluctuation(jax.random.normal(key, self.noise_shape))
+        return PixelSource(self.level + change.values, self.pixel_mm)
+
+    def mean(self) -> PixelSource:
+        return PixelSource(jnp.full(self.shape, self.level), self.pixel_mm)
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        # Twice the image, so that its opposite edges are not neighbours.
+        return 2 * self.shape[0], 2 * self.shape[1]
+
+    def fluctuation(self, noise: Array) -> PixelSource:
+        squared = _squared_frequency(noise.shape) * (self.correlation_mm / self.pixel_mm) ** 2
+        if self.exponent is None:
+            gain = jnp.exp(-squared / 4)
+        else:
+            gain = (1 + squared) ** (-self.exponent / 4)
+        gain *= self.deviation / jnp.sqrt(jnp.fft.irfft2(gain**2, noise.shape)[0, 0])
+        return PixelSource(_filter(noise, gain)[: self.shape[0], : self.shape[1]], self.pixel_mm)
+
+
+class ClusteredLumpyBackground(Background):
+    """Clusters of long blobs, like a mammogram (Bochud, Abbey and Eckstein 1999).
+
+    A blob is `peak` exp(−α r^β/L), where r is in pixels and L is the radius of an ellipse in
+    that direction. It is averaged over each pixel and centred on one. The blobs of a cluster
+    share one of 16 orientations, and the image wraps round. The defaults are the published ones.
+
+    Attributes:
+        shape: (y, x).
+        pixel_mm: the side of a pixel.
+        clusters: their mean number; by default 150 for each 128² pixels.
+        blobs: their mean number in a cluster.
+        spread_pixels: the standard deviation of a blob's offset from its cluster's centre.
+        axes: (2,), the ellipse's half axes.
+        alpha, beta: the shape of a blob.
+        peak: in photons/s/mm² or the units of the image that it stands for.
+        slots: the most blobs in a sample, as for `LumpyBackground`.
+    """
+
+    shape: tuple[int, int] = eqx.field(static=True)
+    pixel_mm: Float[Array, ""]
+    clusters: Float[Array, ""]
+    blobs: Float[Array, ""]
+    spread_pixels: Float[Array, ""]
+    axes: Float[Array, "2"]
+    alpha: Float[Array, ""]
+    beta: Float[Array, ""]
+    peak: Float[Array, ""]
+    slots: int | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        shape: tuple[int, int] = (128, 128),
+        pixel_mm: ArrayLike = 1.0,
+        *,
+        clusters: ArrayLike | None = None,
+        blobs: ArrayLike = 20.0,
+        spread_pixels: ArrayLike = 12.0,
+        axes: ArrayLike | tuple = (5.0, 2.0),
+        alpha: ArrayLike = 2.1,
+        beta: ArrayLike = 0.5,
+        peak: ArrayLike = 1.0,
+        slots: int | None = None,
+    ) -> None:
+        self.shape = _grid_shape(shape)
+        clusters = 150 * math.prod(self.shape) / 128**2 if clusters is None else clusters
+        self.pixel_mm = physical("pixel_mm", pixel_mm)
+        self.clusters = physical("clusters", clusters)
+        self.blobs = physical("blobs", blobs)
+        self.spread_pixels = physical("spread_pixels", spread_pixels, "non-negative")
+        self.axes = physical("axes", axes, scalar=False)
+        if self.axes.shape != (2,):
+            raise InputError(f"axes are the 2 half axes of an ellipse; got {axes}.")
+        self.alpha = physical("alpha", alpha)
+        self.beta = physical("beta", beta)
+        self.peak = physical("peak", peak)
+        size = known(blobs)
+        self.slots = _slots_for(known(clusters * blobs), slots, 0 if size is None else float(size))
+
+    def _blob_spectra(self) -> Float[Array, "orientation y x"]:
+        inside = (jnp.arange(4) - 1.5) / 4
+        y, x = (jnp.fft.fftfreq(count, 1 / count) for count in self.shape)
+        y, x = y[:, None] + inside[:, None, None, None], x + inside[:, None, None]
+        squared = y**2 + x**2
+        scale = self.alpha * squared ** ((self.beta - 1) / 2)
+
+        def blob(angle: Array) -> Array:
+            along = (x * jnp.cos(angle) + y * jnp.sin(angle)) ** 2
+            stretched = jnp.sqrt(along / self.axes[0] ** 2 + (squared - along) / self.axes[1] ** 2)
+            return self.peak * jnp.exp(-scale * stretched).mean((0, 1))
+
+        angles = jnp.arange(_ORIENTATIONS) * math.pi / _ORIENTATIONS
+        return jnp.fft.rfft2(jax.lax.map(blob, angles)).real
+
+    def sample(self, key: PRNGKeyArray) -> PixelSource:
+        keys, slots = jax.random.split(key, 4), _room(self.slots)
+        clusters = jax.random.poisson(keys[0], self.clusters)
+        used = _filled(jax.random.poisson(keys[1], clusters * self.blobs), slots)
+        owners = jax.random.randint(keys[2], (slots,), 0, jnp.maximum(clusters, 1))
+        centre_key, offset_key = jax.random.split(keys[3])
+        sizes = jnp.array([_ORIENTATIONS, *self.shape])
+        places = jax.vmap(
+            lambda owner: jax.random.randint(jax.random.fold_in(centre_key, owner), (3,), 0, sizes)
+        )(owners)
+        offsets = jnp.round(self.spread_pixels * jax.random.normal(offset_key, (slots, 2)))
+        places = places.at[:, 1:].add(offsets.astype(places.dtype)) % sizes
+        counts = jnp.zeros((_ORIENTATIONS, *self.shape)).at[tuple(places.T)].add(used)
+        spectrum = (jnp.fft.rfft2(counts) * self._blob_spectra()).sum(0)
+        return PixelSource(jnp.maximum(jnp.fft.irfft2(spectrum, self.shape), 0), self.pixel_mm)
+
+    @property
+    def _blobs_per_pixel(self) -> Array:
+        return self.clusters * self.blobs / math.prod(self.shape)
+
+    def mean(self) -> PixelSource:
+        level = self._blobs_per_pixel * self._blob_spectra()[:, 0, 0].mean()
+        return PixelSource(jnp.full(self.shape, level), self.pixel_mm)
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        return self.shape
+
+    def fluctuation(self, noise: Array) -> PixelSource:
+        def offset_spectrum(count: int) -> Array:
+            edges = jnp.arange(8 * count + 1) - 4 * count - 0.5
+            shares = normal_shares(edges, self.spread_pixels**2)
+            return jnp.fft.fft(shares.reshape(8, count).sum(0)).real
+
+        y, x = map(offset_spectrum, self.shape)
+        pairs = self.blobs * (y[:, None] * x[: self.shape[1] // 2 + 1]) ** 2
+        power = self._blobs_per_pixel * (self._blob_spectra() ** 2).mean(0) * (1 + pairs)
+        return PixelSource(_filter(noise, jnp.sqrt(power)), self.pixel_mm)

@@ -1,0 +1,260 @@
+"""Continuous emitters in a plane.
+
+Points are (x, y) in mm. Images are (y, x) and centred on the origin, with x and y rising along
+their indices. A width named `sigma_mm` is a Gaussian's standard deviation.
+"""
+
+import abc
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import erfc
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ..records import InputError
+from .parameters import physical
+
+__all__ = ["GaussianSource", "PixelSource", "Source"]
+
+# Keeps an unblurred edge, and its gradient, finite.
+_LEAST_SIGMA_MM = 1e-7
+
+
+def normal_density(offset: ArrayLike, variance: ArrayLike) -> Array:
+    """The density of a centred normal law."""
+    return jnp.exp(-0.5 / variance * jnp.square(offset)) / jnp.sqrt(2 * math.pi * variance)
+
+
+def normal_shares(edges: Array, variance: ArrayLike) -> Array:
+    """A centred normal law's mass between rising edges (last axis), accurate in both tails."""
+    side = jnp.where(edges > 0, 1.0, -1.0)
+    tail = side * erfc(side * edges / jnp.sqrt(2 * (variance + _LEAST_SIGMA_MM**2)))
+    return 0.5 * (jnp.diff(side) - jnp.diff(tail))
+
+
+def pixel_edges(count: int, pixel_mm: ArrayLike) -> Array:
+    """The edges of `count` pixels centred on the origin."""
+    return (jnp.arange(count + 1) - count / 2) * pixel_mm
+
+
+def _product(*factors: Array) -> Array:
+    return jnp.linalg.multi_dot(factors, precision="highest")
+
+
+class Source(eqx.Module):
+    """An emission density, in photons/s/mm². Sources add with `+`.
+
+    In each method `blur_variance` (mm², per axis) first convolves the source with a Gaussian.
+    """
+
+    @property
+    def parts(self) -> tuple["Source", ...]:
+        """The terms of a sum, or this source alone."""
+        return (self,)
+
+    @property
+    @abc.abstractmethod
+    def total_per_s(self) -> Float[Array, ""]:
+        """The photons emitted in a second, over the whole plane."""
+
+    @abc.abstractmethod
+    def at(
+        self, points_mm: Float[Array, "n 2"], blur_variance: ArrayLike = 0.0
+    ) -> Float[Array, " n"]:
+        """The density at points (x, y)."""
+
+    @abc.abstractmethod
+    def on_grid(
+        self, y_mm: Float[Array, " y"], x_mm: Float[Array, " x"], blur_variance: ArrayLike = 0.0
+    ) -> Float[Array, "y x"]:
+        """The density at every pair of coordinates."""
+
+    @abc.abstractmethod
+    def within(
+        self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0
+    ) -> Float[Array, "y x"]:
+        """The photons per second from each rectangle between rising edges."""
+
+    @abc.abstractmethod
+    def positive(self) -> "Source":
+        """The source without its negative terms."""
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray) -> Float[Array, "2"]:
+        """The point of one emission, for a source with no negative term."""
+
+    def render(self, shape: tuple[int, int], pixel_mm: ArrayLike) -> Float[Array, "y x"]:
+        """The mean density over each pixel of a grid centred on the origin."""
+        y, x = (pixel_edges(count, pixel_mm) for count in shape)
+        return self.within(y, x) / jnp.square(pixel_mm)
+
+    def __add__(self, other: "Source") -> "Source":
+        return _Sum(self.parts + other.parts) if isinstance(other, Source) else NotImplemented
+
+
+class GaussianSource(Source):
+    """One Gaussian, such as a signal, or a sum of n of them, such as the lumps of a background.
+
+    Attributes:
+        rate_per_s: (n,), the photons that each emits in a second. Negative for a cold lesion.
+        sigma_mm: (n,), their standard deviations.
+        centre_mm: (n, 2), their centres (x, y). A single value of any of the three serves all.
+    """
+
+    rate_per_s: Float[Array, " n"]
+    sigma_mm: Float[Array, " n"]
+    centre_mm: Float[Array, "n 2"]
+
+    def __init__(
+        self, rate_per_s: ArrayLike, sigma_mm: ArrayLike, centre_mm: ArrayLike | tuple = (0.0, 0.0)
+    ) -> None:
+        rate = physical("rate_per_s", rate_per_s, "real", scalar=False)
+        sigma = physical("sigma_mm", sigma_mm, scalar=False)
+        centre = jnp.atleast_2d(physical("centre_mm", centre_mm, "real", scalar=False))
+        shapes = {rate.shape, sigma.shape, centre.shape[:-1]} - {(), (1,)}
+        if centre.shape[-1] != 2 or len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+            raise InputError(
+                "n Gaussians need rates (n,), widths (n,) and centres (n, 2), or one of each for "
+                f"all; got shapes {rate.shape}, {sigma.shape} and {centre.shape}."
+            )
+        self.rate_per_s, self.sigma_mm, _ = jnp.broadcast_arrays(rate, sigma, centre[:, 0])
+        self.centre_mm = jnp.broadcast_to(centre, (len(self.rate_per_s), 2))
+
+    @property
+    def total_per_s(self) -> Array:
+        return self.rate_per_s.sum()
+
+    def _offsets(self, axis: int, coordinates: Array) -> Array:
+        return coordinates - self.centre_mm[:, axis, None]
+
+    def _variance(self, blur_variance: ArrayLike) -> Array:
+        return self.sigma_mm[:, None] ** 2 + blur_variance
+
+    def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        variance = self._variance(blur_variance)
+        squared = self._offsets(0, points_mm[:, 0]) ** 2 + self._offsets(1, points_mm[:, 1]) ** 2
+        peak = self.rate_per_s[:, None] / (2 * math.pi * variance)
+        return (peak * jnp.exp(-0.5 / variance * squared)).sum(0)
+
+    def on_grid(self, y_mm: Array, x_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        variance = self._variance(blur_variance)
+        rows = normal_density(self._offsets(1, y_mm), variance)
+        columns = normal_density(self._offsets(0, x_mm), variance)
+        return _product(rows.T * self.rate_per_s, columns)
+
+    def within(self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        variance = self._variance(blur_variance)
+        rows = normal_shares(self._offsets(1, y_edges_mm), variance)
+        columns = normal_shares(self._offsets(0, x_edges_mm), variance)
+        return _product(rows.T * self.rate_per_s, columns)
+
+    def positive(self) -> Source:
+        return eqx.tree_at(lambda s: s.rate_per_s, self, jnp.maximum(self.rate_per_s, 0))
+
+    def draw(self, key: PRNGKeyArray) -> Array:
+        which, where = jax.random.split(key)
+        index = jax.random.choice(which, len(self.rate_per_s), p=self.rate_per_s)
+        return self.centre_mm[index] + self.sigma_mm[index] * jax.random.normal(where, (2,))
+
+
+class PixelSource(Source):
+    """An image as an emitter: uniform square pixels, convolved with a Gaussian.
+
+    Attributes:
+        values: (y, x), in photons/s/mm², centred on the origin.
+        pixel_mm: the side of a pixel.
+        sigma_mm: the Gaussian's standard deviation; 0 leaves the pixels sharp.
+    """
+
+    values: Float[Array, "y x"]
+    pixel_mm: Float[Array, ""]
+    sigma_mm: Float[Array, ""]
+
+    def __init__(self, values: ArrayLike, pixel_mm: ArrayLike, sigma_mm: ArrayLike = 0.0) -> None:
+        self.values = physical("values", values, "real", scalar=False)
+        if self.values.ndim != 2:
+            raise InputError(f"A source is a (y, x) image; got shape {self.values.shape}.")
+        self.pixel_mm = physical("pixel_mm", pixel_mm)
+        self.sigma_mm = physical("sigma_mm", sigma_mm, "non-negative")
+
+    @property
+    def total_per_s(self) -> Array:
+        return self.values.sum() * self.pixel_mm**2
+
+    def _offsets(self, axis: int, coordinates: Array) -> Array:
+        return pixel_edges(self.values.shape[axis], self.pixel_mm) - coordinates[:, None]
+
+    def _profiles(self, axis: int, coordinates: Array, blur_variance: ArrayLike) -> Array:
+        return normal_shares(self._offsets(axis, coordinates), self.sigma_mm**2 + blur_variance)
+
+    def overlaps(self, axis: int, edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        """(intervals, pixels): the length of each pixel that lands between rising edges, in mm."""
+        offsets = self._offsets(axis, edges_mm)
+        variance = self.sigma_mm**2 + blur_variance + _LEAST_SIGMA_MM**2
+        # The twice-integrated Gaussian is a ramp, which gives the sharp overlap, plus a bump.
+        above = offsets >= 0
+        distance = jnp.where(above, offsets, -offsets)
+        bump = variance * normal_density(distance, variance)
+        bump -= 0.5 * distance * erfc(distance / jnp.sqrt(2 * variance))
+        ramp = jnp.where(above[:, :-1], self.pixel_mm, jnp.where(above, offsets, 0)[:, 1:])
+        return -jnp.diff(ramp, axis=0) - jnp.diff(jnp.diff(bump), axis=0)
+
+    def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        rows = self._profiles(0, points_mm[:, 1], blur_variance)
+        columns = self._profiles(1, points_mm[:, 0], blur_variance)
+        return (_product(rows, self.values) * columns).sum(1)
+
+    def on_grid(self, y_mm: Array, x_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        rows = self._profiles(0, y_mm, blur_variance)
+        return _product(rows, self.values, self._profiles(1, x_mm, blur_variance).T)
+
+    def within(self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        rows = self.overlaps(0, y_edges_mm, blur_variance)
+        return _product(rows, self.values, self.overlaps(1, x_edges_mm, blur_variance).T)
+
+    def positive(self) -> Source:
+        return eqx.tree_at(lambda s: s.values, self, jnp.maximum(self.values, 0))
+
+    def draw(self, key: PRNGKeyArray) -> Array:
+        which, where, blur = jax.random.split(key, 3)
+        height, width = self.values.shape
+        index = jax.random.choice(which, height * width, p=self.values.ravel())
+        corner = jnp.stack([index % width - width / 2, index // width - height / 2])
+        point = (corner + jax.random.uniform(where, (2,))) * self.pixel_mm
+        return point + self.sigma_mm * jax.random.normal(blur, (2,))
+
+
+class _Sum(Source):
+    terms: tuple[Source, ...]
+
+    @property
+    def parts(self) -> tuple[Source, ...]:
+        return self.terms
+
+    def _add(self, method: str, *arguments: ArrayLike) -> Array:
+        first, *others = (getattr(term, method)(*arguments) for term in self.terms)
+        return sum(others, first)
+
+    @property
+    def total_per_s(self) -> Array:
+        return jnp.stack([term.total_per_s for term in self.terms]).sum()
+
+    def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        return self._add("at", points_mm, blur_variance)
+
+    def on_grid(self, y_mm: Array, x_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        return self._add("on_grid", y_mm, x_mm, blur_variance)
+
+    def within(self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
+        return self._add("within", y_edges_mm, x_edges_mm, blur_variance)
+
+    def positive(self) -> Source:
+        return _Sum(tuple(term.positive() for term in self.terms))
+
+    def draw(self, key: PRNGKeyArray) -> Array:
+        which, where = jax.random.split(key)
+        totals = jnp.stack([term.total_per_s for term in self.terms])
+        index = jax.random.choice(which, len(self.terms), p=totals)
+        return jnp.stack([term.draw(where) for term in self.terms])[index]

@@ -1,0 +1,74 @@
+"""The padded event list."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..records import InputError
+
+__all__ = ["EventList"]
+
+MOST_EVENTS = 2**30
+
+
+def capacity_for(count: float) -> int:
+    """One of few lengths that holds `count` events, so that similar lists share compiled code."""
+    if not count <= MOST_EVENTS:
+        raise InputError(
+            f"A list holds at most {MOST_EVENTS:,} events; this one needs room for {count:.3g}. "
+            "Check the rates and the time, or split the list."
+        )
+    power = 1 << max(int(np.ceil(count)) - 1, 15).bit_length()
+    step = power if power <= 2**16 else power // 8
+    return step * max(int(np.ceil(count / step)), 1)
+
+
+class EventList(eqx.Module):
+    """Events padded to a fixed capacity, so that lists of any length batch and compile alike.
+
+    Make one with a system's `events` or `sample`. Indexing picks lists from a batch.
+
+    Attributes:
+        attributes: (..., capacity, attributes), in the system's order and units. The rows after
+            the first `count` are zeros. All are NaN if sampling failed under `jit` or `vmap`.
+        count: (...), the number of events.
+        preset_counts: whether the acquisition stopped at this count, not at a preset time.
+    """
+
+    attributes: Float[Array, "*batch capacity attributes"]
+    count: Int[Array, "*batch"]
+    preset_counts: bool = eqx.field(static=True, default=False)
+
+    @property
+    def mask(self) -> Bool[Array, "*batch capacity"]:
+        """True for the events, False for the padding."""
+        return jnp.arange(self.attributes.shape[-2]) < jnp.asarray(self.count)[..., None]
+
+    def unpadded(self) -> np.ndarray:
+        """(count, attributes): the events of a single list."""
+        if np.ndim(self.count):
+            raise InputError(f"This is a batch of {np.shape(self.count)} lists; index one first.")
+        return np.asarray(self.attributes)[: int(self.count)]
+
+    def __getitem__(self, index: Any) -> "EventList":
+        if not np.ndim(self.count):
+            raise InputError("This is a single list; its events are `unpadded()`.")
+        count = self.count[index]
+        return EventList(self.attributes[index], count, self.preset_counts)
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self.count)))
+
+
+def padded(tables: Sequence[np.ndarray], preset_counts: bool) -> EventList:
+    """A batch of lists from (events, attributes) arrays."""
+    counts = [len(table) for table in tables]
+    shape = len(tables), capacity_for(max(counts)), tables[0].shape[1]
+    attributes = np.zeros(shape, jnp.result_type(float))
+    for rows, table in zip(attributes, tables, strict=True):
+        rows[: len(table)] = table
+    return EventList(jnp.asarray(attributes), jnp.asarray(counts), preset_counts)

@@ -1,0 +1,267 @@
+"""What all list-mode systems share (Caucci and Barrett 2012, section 2)."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from scipy.special import roots_legendre
+
+from ..objects.parameters import known, require
+from ..objects.sources import Source
+from ..records import InputError
+from .events import EventList, capacity_for, padded
+from .poisson import poisson_counts
+
+__all__ = ["ListModeSystem"]
+
+Rule = tuple[Array, Array]
+"""The nodes and weights of a quadrature along one attribute."""
+
+_CHUNK = 4096
+_MOST_ROUNDS = 10_000
+
+
+@functools.cache
+def _legendre(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    points, weights = roots_legendre(nodes)
+    return (points + 1) / 2, weights / 2
+
+
+def gauss_rule(edges: Array, nodes: int) -> Rule:
+    """The Gauss-Legendre rule with this many nodes in each interval between edges."""
+    points, weights = _legendre(nodes)
+    widths = jnp.diff(edges)[:, None]
+    return (edges[:-1, None] + widths * points).ravel(), (widths * weights).ravel()
+
+
+def in_chunks(function: Callable[[Array], Array], rows: Array, size: int = _CHUNK) -> Array:
+    """Apply a function of a stack of rows with a working memory, gradient's too, of one chunk."""
+    count = len(rows)
+    if count <= size:
+        return function(rows)
+    filler = jnp.broadcast_to(rows[:1], (-count % size, *rows.shape[1:]))
+    chunks = jnp.concatenate([rows, filler]).reshape(-1, size, *rows.shape[1:])
+    results = jax.lax.map(jax.checkpoint(function), chunks)  # pyright: ignore[reportPrivateImportUsage]
+    return results.reshape(-1, *results.shape[2:])[:count]
+
+
+class ListModeSystem(eqx.Module):
+    """A detector that records each photon's estimated attributes, and loses those out of bounds.
+
+    A system of your own defines `names`, `bounds`, `nodes`, `response` and `detect`.
+    """
+
+    @property
+    @abc.abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """The attributes of an event, in order, with their units."""
+
+    @property
+    @abc.abstractmethod
+    def bounds(self) -> Float[Array, "attributes 2"]:
+        """The least and greatest value of each attribute."""
+
+    @property
+    @abc.abstractmethod
+    def nodes(self) -> tuple[int, ...]:
+        """The number of quadrature nodes along each attribute, before any refinement."""
+
+    @abc.abstractmethod
+    def response(self, source: Source) -> Callable[[Array], Array]:
+        """The function from (n, attributes) to the mean density (n,) of the source's events.
+
+        It is linear in the source: τℒf in the paper.
+        """
+
+    @abc.abstractmethod
+    def detect(self, key: PRNGKeyArray, point_mm: Float[Array, "2"]) -> tuple[Array, Array]:
+        """The estimated attributes of a photon from this point, and whether it survived."""
+
+    @property
+    def additive_count(self) -> Float[Array, ""]:
+        """The mean number of events that come from no source. They are uniform within bounds."""
+        return jnp.zeros(())
+
+    @property
+    def additive_density(self) -> Float[Array, ""]:
+        """The density of those events."""
+        return self.additive_count / jnp.diff(self.bounds).prod()
+
+    def rule(self, axis: int, refinement: float = 1.0) -> Rule:
+        """The quadrature along one attribute."""
+        return gauss_rule(self.bounds[axis], math.ceil(self.nodes[axis] * refinement))
+
+    def response_on_grid(self, source: Source, axes: Sequence[Array]) -> Array:
+        """`response` at every combination of the attributes' values, an axis to each."""
+        grid = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), -1)
+        rows = grid.reshape(-1, len(axes))
+        return in_chunks(self.response(source), rows).reshape(grid.shape[:-1])
+
+    def source_count(self, source: Source) -> Float[Array, ""]:
+        """The mean number of events from the source alone (eq. 5)."""
+        axes, weights = zip(*map(self.rule, range(len(self.names))), strict=True)
+        return (self.response_on_grid(source, axes) * math.prod(jnp.ix_(*weights))).sum()
+
+    def mean_count(self, source: Source) -> Float[Array, ""]:
+        """The mean length of the list."""
+        return self.source_count(source) + self.additive_count
+
+    def density(
+        self, source: Source, attributes: Float[Array, "*n attributes"], *, additive: bool = True
+    ) -> Float[Array, "*n"]:
+        """The mean number of events per unit of each attribute, within bounds.
+
+        Without `additive`, only the source's own events count.
+        """
+        attributes = jnp.asarray(attributes, float)
+        values = in_chunks(self.response(source), attributes.reshape(-1, attributes.shape[-1]))
+        values = values.reshape(attributes.shape[:-1])
+        return values + self.additive_density if additive else values
+
+    def inside(self, attributes: Float[Array, "*n attributes"]) -> Bool[Array, "*n"]:
+        """Whether each event lies within bounds."""
+        return ((attributes >= self.bounds[:, 0]) & (attributes <= self.bounds[:, 1])).all(-1)
+
+    def events(self, data: Any, *, preset_counts: bool = False) -> EventList:
+        """Check and pad an (events, attributes) array, or a sequence of them as a batch.
+
+        An empty list is valid. `preset_counts` says that the acquisition stopped at its count.
+        """
+        if isinstance(data, EventList):
+            if data.attributes.shape[-1] != len(self.names):
+                raise self._wrong_shape(data.attributes.shape)
+            return data
+        if isinstance(data, list | tuple):
+            batch = any(np.ndim(item) == 2 or np.size(item) == 0 for item in data)
+        else:
+            batch = np.ndim(data) == 3
+        if batch:
+            tables = [self._checked(item, f" of list {index}") for index, item in enumerate(data)]
+            return padded(tables, preset_counts)
+        return padded([self._checked(data, "")], preset_counts)[0]
+
+    def _wrong_shape(self, shape: tuple[int, ...]) -> InputError:
+        return InputError(
+            f"Events need a row each and the columns {', '.join(self.names)}; got shape {shape}."
+        )
+
+    def _checked(self, data: Any, where: str) -> np.ndarray:
+        if isinstance(data, jax.core.Tracer):
+            raise InputError("Call `system.events(array)` outside `jit` and pass its result in.")
+        table = np.asarray(data, jnp.result_type(float))
+        if table.size == 0:
+            return table.reshape(0, len(self.names))
+        if table.ndim != 2 or table.shape[1] != len(self.names):
+            raise self._wrong_shape(table.shape)
+        bounds = known(self.bounds)
+        if bounds is None:
+            bounds = np.full((len(self.names), 2), [-np.inf, np.inf])
+        for name, column, (low, high) in zip(self.names, table.T, bounds, strict=True):
+            wrong = np.flatnonzero(~((column >= low) & (column <= high)))
+            if wrong.size:
+                value = column[wrong[0]]
+                cause = "not a number" if np.isnan(value) else f"outside {low:g} to {high:g}"
+                raise InputError(
+                    f"Event {wrong[0]}{where} has {name} = {value:g}, which is {cause} "
+                    f"({wrong.size:,} of {len(table):,} events are at fault). Check the columns' "
+                    "order and units, or drop these events with `events[system.inside(events)]`."
+                )
+        return table
+
+    def sample(
+        self,
+        key: PRNGKeyArray,
+        source: Source,
+        *,
+        counts: int | None = None,
+        capacity: int | None = None,
+    ) -> EventList:
+        """Simulate a list, for the system's preset time or until `counts` events are recorded.
+
+        `capacity` is needed only for a preset time under `jit` or `vmap`. It does not change the
+        events. A list that overflows it raises, or under `jit` and `vmap` is all NaN.
+        """
+        if counts is not None and (counts < 0 or counts != int(counts)):
+            raise InputError(f"counts must be a whole number, at least 0; got {counts}.")
+        count = _count(key, self, source) if counts is None else jnp.asarray(float(counts))
+        if capacity is None:
+            needed = known(count) if counts is None else counts
+            if needed is None:
+                raise InputError("Under `jit` or `vmap`, give `capacity`: the longest list.")
+            capacity = capacity_for(np.nan_to_num(needed, nan=0).clip(0))
+        attributes, valid = _draw(key, self, source, count, capacity)
+        attributes = require(
+            ~(count > capacity), attributes, f"The list overflows its capacity of {capacity}."
+        )
+        attributes = require(
+            valid,
+            attributes,
+            "The source cannot be sampled: it is negative somewhere, or the system sees none of "
+            "it. Check that a cold signal or a Gaussian field stays above zero.",
+        )
+        count = jnp.where(valid & (count <= capacity), count, capacity).astype(int)
+        return EventList(attributes, count, counts is not None)
+
+
+@eqx.filter_jit
+def _count(key: PRNGKeyArray, system: ListModeSystem, source: Source) -> Array:
+    return poisson_counts(jax.random.split(key)[0], system.mean_count(source))
+
+
+@eqx.filter_jit
+def _draw(
+    key: PRNGKeyArray, system: ListModeSystem, source: Source, count: Array, capacity: int
+) -> tuple[Array, Array]:
+    """Independent events by rejection, and whether the source allowed it."""
+    key = jax.random.split(key)[1]
+    system, source = jax.lax.stop_gradient((system, source))
+    wanted = jnp.clip(count, 0, capacity).astype(int)
+    positive, bounds, size = source.positive(), system.bounds, min(capacity, _CHUNK)
+    signed = jnp.stack([(part.positive().total_per_s > part.total_per_s) for part in source.parts])
+
+    def keep_share(points: Array) -> Array:
+        ceiling = positive.at(points)
+        return jnp.where(ceiling > 0, source.at(points) / ceiling, 1.0)
+
+    def round_of_photons(state: tuple) -> tuple:
+        rows, filled, rounds, valid = state
+        numbers = rounds * size + jnp.arange(size, dtype=jnp.uint32)
+        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(
+            numbers
+        )
+        points = jax.vmap(positive.draw)(keys[:, 0])
+        # Negative terms, such as a cold lesion, thin the emissions of the positive ones.
+        share = jax.lax.cond(signed.any(), keep_share, lambda _: jnp.ones(size), points)
+        found, survived = jax.vmap(system.detect)(keys[:, 1], points)
+        kept = survived & system.inside(found) & (jax.vmap(jax.random.uniform)(keys[:, 2]) < share)
+        places = filled + jnp.cumsum(kept) - 1
+        rows = rows.at[jnp.where(kept, places, capacity)].set(found, mode="drop")
+        return rows, filled + kept.sum(), rounds + 1, valid & (share > -1e-3).all()
+
+    detected = system.source_count(source)
+
+    def unfinished(state: tuple) -> Array:
+        _, filled, rounds, valid = state
+        return (filled < wanted) & valid & (detected > 0) & (rounds < _MOST_ROUNDS + filled)
+
+    start = jnp.zeros((capacity, len(bounds))), jnp.zeros((), int), jnp.uint32(0), jnp.array(True)
+    rows, filled, _, valid = jax.lax.while_loop(unfinished, round_of_photons, start)
+    only_additive = (detected == 0) & (system.additive_count > 0)
+    valid &= ((filled >= wanted) | only_additive) & (detected >= 0) & (count >= 0)
+
+    def with_additive(rows: Array) -> Array:
+        uniform = jax.random.uniform(
+            jax.random.fold_in(key, 2**32 - 1), (capacity, len(bounds) + 1)
+        )
+        additive = uniform[:, :1] * (detected + system.additive_count) < system.additive_count
+        return jnp.where(additive, bounds[:, 0] + uniform[:, 1:] * jnp.diff(bounds)[:, 0], rows)
+
+    rows = jax.lax.cond(system.additive_count > 0, with_additive, lambda rows: rows, rows)
+    return jnp.where(jnp.arange(capacity)[:, None] < wanted, rows, 0), valid
