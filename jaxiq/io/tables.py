@@ -23,7 +23,12 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "."}
 
 def name_key(name: str) -> str:
     """A name without its case, spaces and punctuation: "Activity (MBq)" is "activitymbq"."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\W_]", "", label_key(name))
+
+
+def label_key(label: str) -> str:
+    """What the spellings of one label have in common."""
+    return unicodedata.normalize("NFKC", label).casefold()
 
 
 def _shown(cell: str) -> str:
@@ -101,8 +106,7 @@ class Table:
                 raise self.refuse(column, cell, "but a name may have 200 characters.")
             name = " ".join(unicodedata.normalize("NFC", cell).split())
             name = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", name) if name[-1] == "0" else name
-            key = unicodedata.normalize("NFKC", name).casefold()
-            spelling[cell] = first.setdefault(key, name)
+            spelling[cell] = first.setdefault(label_key(name), name)
         return np.array([spelling[cell] for cell in cells])
 
     def numbers(self, column: str) -> np.ndarray:
@@ -132,7 +136,7 @@ class Table:
         """The decimal mark for a doubtful cell: its column's, or else the one the table expects."""
         if len(marks) == 1:
             return next(iter(marks))
-        usual = {";": {","}, "\t": {"."}}.get(self.separator, {"."})
+        usual = {","} if self.separator == ";" else {"."}
         if not marks and (self._marks or usual) == {mark}:
             return mark
         raise self.refuse(
@@ -161,7 +165,7 @@ def _header(sheet: Sheet, expect: set[str]) -> tuple[int, int]:
 
     def merit(index: int) -> tuple[int, int]:
         words = [cell for cell in sheet.rows[index] if cell.strip() and not _is_number(cell)]
-        if len(words) < 2 and len(sheet.rows[-1]) > 1 and len(sheet.rows[index]) < 2:
+        if len(sheet.rows[index]) == 1 < len(sheet.rows[-1]):
             return 0, len(words)
         return len(expect & set(map(name_key, words))), len(words)
 

@@ -1,3 +1,4 @@
+from .curves import plot_roc as plot_roc
 from .style import curve as curve
 from .style import panels as panels
 from .style import picture as picture

@@ -34,12 +34,12 @@ class Curve:
     Attributes:
         false_positive: the fraction of absent cases that score at least the threshold.
         true_positive: the same of present cases; for LROC, of those also localized.
-        thresholds: in the scores' units, falling from infinity.
+        thresholds: in the scores' units, falling from infinity. None for a mean over readers.
     """
 
     false_positive: np.ndarray
     true_positive: np.ndarray
-    thresholds: np.ndarray
+    thresholds: np.ndarray | None
 
 
 def checked_classes(
@@ -92,6 +92,18 @@ def roc_curve(absent: ArrayLike, present: ArrayLike, localized: ArrayLike | None
     false = (len(x) - np.sort(x).searchsorted(thresholds)) / len(x)
     true = (len(hits) - hits.searchsorted(thresholds)) / len(y)
     return Curve(np.append(0.0, false), np.append(0.0, true), np.append(np.inf, thresholds))
+
+
+def mean_curve(curves: Sequence[Curve]) -> Curve:
+    """The mean true-positive fraction at each false-positive one, whose area is the mean area."""
+    if len(curves) == 1:
+        return curves[0]
+    x = np.unique(np.concatenate([curve.false_positive for curve in curves]))
+    x = x if len(x) <= 2001 else np.linspace(0, 1, 2001)
+    # Where a curve is upright, interpolation gives its top; backwards, its foot.
+    top = [np.interp(x, each.false_positive, each.true_positive) for each in curves]
+    foot = [np.interp(-x, -each.false_positive[::-1], each.true_positive[::-1]) for each in curves]
+    return Curve(x.repeat(2), np.stack([np.mean(foot, 0), np.mean(top, 0)], 1).ravel(), None)
 
 
 def auc(

@@ -1,0 +1,1 @@
+from .reader_study import report_ratings as report_ratings

@@ -1,0 +1,186 @@
+"""Figures of merit other than the whole area, and the choice among them in a reader study."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..records import Estimate, InputError
+from .areas import checked_classes, checked_groups, unit_counts
+from .binormal import binormal_influence
+from .inference import bounded_estimate
+from .influence import Groups, Influence, area_influence, deviations
+
+__all__ = ["OperatingPoint", "operating_point", "partial_auc"]
+
+MeritName = Literal["auc", "partial_auc", "binormal_auc", "sensitivity", "specificity"]
+
+
+def _partial_influence(
+    absent: np.ndarray, present: np.ndarray, localized: np.ndarray | None, limit: float
+) -> Influence:
+    """The area up to a false-positive fraction, with its exact jackknife in n log n time.
+
+    The curve is drawn in counts: the cases at each distinct score make one straight piece.
+    """
+    m, n = len(absent), len(present)
+    distinct, piece = np.unique(-np.concatenate([absent, present]), return_inverse=True)
+    found = np.ones(n) if localized is None else localized.astype(float)
+    width = np.bincount(piece[:m], minlength=len(distinct))
+    rise = np.bincount(piece[m:], found, len(distinct))
+    left, middle = width.cumsum() - width, rise.cumsum() - rise / 2
+
+    def covered(x: float, width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each piece's area up to x, and the area under a unit step that it makes."""
+        run = np.clip(x - left, 0, width)
+        ramp = run**2 / (2 * np.maximum(width, 1))
+        return run * (middle - rise / 2) + rise * ramp, ramp + np.maximum(x - left - width, 0)
+
+    areas, steps = covered(limit * m, width)
+    area = areas.sum() / (m * n)
+    present_pull = found * steps[piece[m:]] / m - area
+    # Without one absent case its piece is one narrower, and all later pieces move left by one.
+    x = limit * (m - 1)
+    before, after = covered(x, width)[0], covered(x + 1, width)[0]
+    own = covered(x, np.maximum(width - 1, 0))[0]
+    without = before.cumsum() - before + own + after.sum() - after.cumsum()
+    return Influence(float(area), (m - 1) * area - without[piece[:m]] / n, present_pull)
+
+
+@dataclass(frozen=True)
+class Merit:
+    """A figure of merit with its settings, checked on construction."""
+
+    name: MeritName = "auc"
+    threshold: float | None = None
+    max_false_positive: float | None = None
+    lroc: bool = False
+
+    def __post_init__(self) -> None:
+        if self.name not in get_args(MeritName):
+            raise InputError(
+                f"The figure of merit must be one of {get_args(MeritName)}; got {self.name!r}."
+            )
+        threshold, limit = self.threshold, self.max_false_positive
+        if self.is_proportion == (threshold is None) or np.isnan(threshold or 0):
+            raise InputError(
+                "Sensitivity and specificity need a threshold, and no other figure of merit takes "
+                f"one; got {self.name} with threshold {threshold}."
+            )
+        if (self.name == "partial_auc") == (limit is None) or not 0 < self.span <= 1:
+            raise InputError(
+                "A partial area needs a largest false-positive fraction above 0 and at most 1, "
+                f"and no other figure of merit takes one; got {self.name} with {limit}."
+            )
+        if self.lroc and self.name in ("binormal_auc", "specificity"):
+            raise InputError(f"{self.name} does not use localization. Leave LROC out.")
+
+    @property
+    def is_proportion(self) -> bool:
+        return self.name in ("sensitivity", "specificity")
+
+    @property
+    def span(self) -> float:
+        """The largest value possible."""
+        return 1.0 if self.max_false_positive is None else self.max_false_positive
+
+    def influence(
+        self, absent: np.ndarray, present: np.ndarray, localized: np.ndarray | None
+    ) -> Influence:
+        localized = localized if self.lroc else None
+        if self.name == "partial_auc":
+            return _partial_influence(absent, present, localized, self.span)
+        if self.name == "binormal_auc":
+            return binormal_influence(absent, present)
+        if self.threshold is None:
+            return area_influence(absent, present, localized)
+        if self.name == "specificity":
+            right = absent < self.threshold
+            return Influence(float(right.mean()), right - right.mean(), np.zeros(len(present)))
+        right = (present >= self.threshold) & (True if localized is None else localized)
+        return Influence(float(right.mean()), np.zeros(len(absent)), right - right.mean())
+
+    def estimate(
+        self,
+        value: float,
+        variance: float,
+        units: tuple[int, int],
+        method: str,
+        freedom: float,
+        level: float,
+        averaged: bool = False,
+    ) -> Estimate:
+        """`value` with its interval, given the independent units in each class."""
+        (m, n), span = units, self.span
+        if self.is_proportion or self.lroc:
+            sizes = (m if self.name == "specificity" else n,)
+        else:
+            sizes = (max(round(m * span), 1), n)
+        fraction = min(max(value / span, 0.0), 1.0)
+        scaled = bounded_estimate(
+            fraction,
+            variance / span**2,
+            sizes,
+            method,
+            freedom=freedom,
+            level=level,
+            averaged=averaged,
+        )
+        return scaled if span == 1 else scaled.map(lambda each: each * span)
+
+
+def _estimate(
+    merit: Merit, classes: tuple, groups: Groups | None, method: str, level: float
+) -> Estimate:
+    influence = merit.influence(*checked_classes(*classes))
+    codes = checked_groups(groups, influence)
+    terms, (m, n, freedom) = deviations(influence, codes), unit_counts(influence, codes)
+    method += "" if codes is None else ", clustered"
+    return merit.estimate(influence.value, terms @ terms, (m, n), method, freedom, level)
+
+
+def partial_auc(
+    absent: ArrayLike,
+    present: ArrayLike,
+    max_false_positive: float,
+    *,
+    localized: ArrayLike | None = None,
+    groups: Groups | None = None,
+    level: float = 0.95,
+) -> Estimate:
+    """The empirical area over false-positive fractions from 0 to `max_false_positive`.
+
+    It is not rescaled: a perfect observer gives `max_false_positive`. With `localized` (n,) flags
+    it is part of the LROC area. The other arguments are those of `auc`.
+    """
+    merit = Merit("partial_auc", None, max_false_positive, lroc=localized is not None)
+    return _estimate(merit, (absent, present, localized), groups, "jackknife by class", level)
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """The fractions of present and of absent cases that a threshold calls rightly. Scalars."""
+
+    sensitivity: Estimate
+    specificity: Estimate
+
+
+def operating_point(
+    absent: ArrayLike,
+    present: ArrayLike,
+    threshold: float,
+    *,
+    groups: Groups | None = None,
+    level: float = 0.95,
+) -> OperatingPoint:
+    """Sensitivity and specificity when scores of at least `threshold` are called present.
+
+    The threshold is in the scores' units, and must not have been chosen on these cases. The
+    other arguments are those of `auc`.
+    """
+    sensitivity, specificity = (
+        _estimate(Merit(name, threshold), (absent, present), groups, "binomial", level)
+        for name in ("sensitivity", "specificity")
+    )
+    return OperatingPoint(sensitivity, specificity)

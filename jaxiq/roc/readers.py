@@ -1,0 +1,301 @@
+"""Reader studies: each modality's figure of merit, and the tests between modalities."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtrc, fdtrc
+
+from ..records import Estimate, InputError
+from .areas import Curve, mean_curve, roc_curve
+from .inference import NO_VARIANCE, Comparison, compare
+from .influence import Covariance
+from .layout import Layout, Reading, find_label, lay_out
+from .merits import Merit, MeritName
+from .sizing import Pilot
+from .variance import Fixed, ReaderModel, case_covariance
+
+__all__ = ["EqualityTest", "Modality", "ModalityDifference", "RatingsAnalysis", "analyse_ratings"]
+
+
+@dataclass(frozen=True)
+class Modality:
+    """One modality's results. Estimates are scalars, in the figure of merit's units.
+
+    Attributes:
+        name: as in the table.
+        estimate: the mean over its readers.
+        degrees_of_freedom: of the interval; infinite for the normal law.
+        readers: each reader's own estimate, by name.
+        cases: how many (absent, present) cases anyone read in it.
+        curve: the readers' mean empirical curve.
+    """
+
+    name: str
+    estimate: Estimate
+    degrees_of_freedom: float
+    readers: dict[str, Estimate]
+    cases: tuple[int, int]
+    curve: Curve
+
+
+@dataclass(frozen=True)
+class ModalityDifference:
+    """The modality `new` less the modality `reference`. Scalars.
+
+    Attributes:
+        comparison: the difference and its tests, as if it were the only one.
+        p_adjusted: the two-sided p, after Holm's allowance for the analysis's other differences.
+        p_noninferior_adjusted: the same for the one-sided p of non-inferiority.
+        pilot: what `cases_needed` plans from. None if the two have different readers, or if the
+            cases are fixed.
+    """
+
+    new: str
+    reference: str
+    comparison: Comparison
+    p_adjusted: float
+    p_noninferior_adjusted: float | None
+    pilot: Pilot | None
+
+
+@dataclass(frozen=True)
+class EqualityTest:
+    """The F test that all modalities are equal. Where `df2` is infinite, `f` × `df1` is χ²."""
+
+    f: float
+    df1: int
+    df2: float
+    p: float
+
+
+@dataclass(frozen=True)
+class RatingsAnalysis:
+    """What `analyse_ratings` found.
+
+    Attributes:
+        modalities: in the order of their names, with 2 before 10.
+        differences: every pair, or each modality against the reference.
+        test: None for a single modality.
+        design: such as "fully crossed" or "split-plot".
+        method: how the errors were found.
+        cases: how many (absent, present) cases there are.
+        patients: how many patients, if some have several cases.
+        variance_components: those of Obuchowski and Rockette, in the figure of merit squared, if
+            all readers read all modalities. They are unbiased, so some may be negative.
+    """
+
+    modalities: list[Modality]
+    differences: list[ModalityDifference]
+    test: EqualityTest | None
+    design: str
+    method: str
+    cases: tuple[int, int]
+    patients: int | None
+    variance_components: dict[str, float] | None
+
+
+def _distinct(parts: Sequence[np.ndarray]) -> int:
+    return int(np.count_nonzero(np.bincount(np.concatenate(parts))))
+
+
+def _units(readings: Sequence[Reading]) -> tuple[int, int]:
+    return _distinct([r.units[0] for r in readings]), _distinct([r.units[1] for r in readings])
+
+
+def _all_units(readings: Sequence[Reading]) -> int:
+    return _distinct([units for reading in readings for units in reading.units])
+
+
+def _case_counts(readings: Sequence[Reading]) -> tuple[int, int]:
+    absent = _distinct([reading.cases[: len(reading.absent)] for reading in readings])
+    return absent, _distinct([reading.cases for reading in readings]) - absent
+
+
+def _holm(p: Sequence[float]) -> list[float]:
+    order = np.argsort(p)
+    adjusted = np.maximum.accumulate(np.asarray(p)[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)[np.argsort(order)].tolist()
+
+
+@dataclass(frozen=True)
+class _Analyst:
+    layout: Layout
+    model: ReaderModel
+    merit: Merit
+    method: str
+    level: float
+
+    def patient_freedom(self, readings: Sequence[Reading]) -> float:
+        counted = self.layout.clustered and self.model.fixed != "cases"
+        return _all_units(readings) - 1.0 if counted else np.inf
+
+    def variance(self, contrasts: np.ndarray) -> tuple[float, float]:
+        variance, freedom = self.model.variance(contrasts)
+        readings = [r for each in np.flatnonzero(contrasts.any(0)) for r in self.layout.of(each)]
+        return variance, min(freedom, self.patient_freedom(readings))
+
+    def modality(self, place: int, covariance: str) -> Modality:
+        layout, merit, readings = self.layout, self.merit, self.layout.of(place)
+        readers = {}
+        for reading in readings:
+            at, freedom = layout.index[place, reading.reader], self.patient_freedom([reading])
+            value, variance = self.model.values[at], self.model.covariance[at, at]
+            readers[layout.readers[reading.reader]] = merit.estimate(
+                value, variance, _units([reading]), covariance, freedom, self.level
+            )
+        variance, freedom = self.variance(np.eye(len(layout.modalities))[[place]])
+        mean = float(np.mean([each.value for each in readers.values()]))
+        estimate = merit.estimate(
+            mean, variance, _units(readings), self.method, freedom, self.level, len(readings) > 1
+        )
+        curves = [
+            roc_curve(r.absent, r.present, r.localized if merit.lroc else None) for r in readings
+        ]
+        name = layout.modalities[place]
+        return Modality(
+            name, estimate, freedom, readers, _case_counts(readings), mean_curve(curves)
+        )
+
+    def pilot(self, new: int, reference: int) -> Pilot | None:
+        matched = self.model.reader_differences(new, reference)
+        if matched is None or self.model.fixed == "cases":
+            return None
+        (values, covariance), count = matched, len(matched[0])
+        shared = (covariance.sum() - covariance.trace()) / max(count * (count - 1), 1)
+        between = None if count == 1 or self.model.fixed else float(values.var(ddof=1))
+        cases = _all_units(self.layout.of(new) + self.layout.of(reference))
+        return Pilot(between, float(covariance.trace() / count), float(shared), count, cases)
+
+    def equality(self, means: np.ndarray, comparisons: list[Comparison]) -> EqualityTest:
+        count = len(means)
+        centring, averaging = np.eye(count) - 1 / count, self.model.averaging()
+        variance, freedom = self.variance(centring)
+        steps = np.diff(np.eye(count), axis=0)
+        spread = steps @ averaging @ self.model.covariance @ averaging.T @ steps.T
+        if count == 2 or variance <= NO_VARIANCE:
+            f = np.mean([each.statistic**2 for each in comparisons])
+            freedom = comparisons[0].degrees_of_freedom
+        elif len(self.layout.readings) == count and np.linalg.cond(spread) < 1e10:
+            # One reader each: DeLong's χ², which lets the modalities correlate unequally.
+            f = steps @ means @ np.linalg.solve(spread, steps @ means) / (count - 1)
+        else:
+            f = np.sum((centring @ means) ** 2) / variance
+        p = chdtrc(count - 1, f * (count - 1)) if freedom > 1e9 else fdtrc(count - 1, freedom, f)
+        return EqualityTest(float(f), count - 1, freedom, float(p))
+
+
+def _covariance(chosen: Covariance | None, merit: Merit, several: bool) -> Covariance:
+    linear = merit.name not in ("partial_auc", "binormal_auc")
+    if chosen not in (None, "jackknife", "delong") or (chosen == "delong" and not linear):
+        raise InputError(
+            "The covariance must be 'jackknife' or, except for partial and binormal areas, "
+            f"'delong'; got {chosen!r} for {merit.name}."
+        )
+    if merit.is_proportion:
+        return "delong"  # For a proportion, it is the jackknife over the one class that counts.
+    return chosen or ("delong" if linear and not several else "jackknife")
+
+
+def _pairs(names: list[str], reference: object, margin: float | None) -> list[tuple[int, int]]:
+    if len(names) == 1 and (reference is not None or margin is not None):
+        raise InputError("A reference or a margin needs at least 2 modalities; there is 1.")
+    if reference is None:
+        if margin is not None:
+            raise InputError(f"Non-inferiority needs a reference modality. Name one of {names}.")
+        return list(combinations(range(len(names)), 2))
+    place = find_label(reference, names, "modality")
+    return [(other, place) for other in range(len(names)) if other != place]
+
+
+def analyse_ratings(
+    ratings: Mapping[str, ArrayLike],
+    *,
+    merit: MeritName = "auc",
+    threshold: float | None = None,
+    max_false_positive: float | None = None,
+    lroc: bool = False,
+    covariance: Covariance | None = None,
+    fixed: Fixed = None,
+    reference: object = None,
+    margin: float | None = None,
+    standalone: Sequence[object] = (),
+    pooled: bool = False,
+    level: float = 0.95,
+) -> RatingsAnalysis:
+    """Analyse a study of one or more readers and modalities, by Obuchowski-Rockette and Hillis.
+
+    The design is read from the data: crossed, split-plot, or with separate cases or readers.
+
+    Args:
+        ratings: (rows,) columns by name, such as `io.read_ratings` gives. `rating` (higher means
+            present) and `truth` (0 or 1) are needed. `case`, `reader`, `modality`, `patient`
+            (for cases that share one), `localized` (0 or 1) and `row` (for messages) may be given.
+        merit: the figure of merit.
+        threshold: for sensitivity and specificity, the least rating that is called present.
+        max_false_positive: for a partial area, where it ends.
+        lroc: count a present case only if it was localized.
+        covariance: over cases. By default the jackknife, and DeLong's for a single reader.
+        fixed: "readers" or "cases", if conclusions are to hold for just those in the study.
+        reference: the modality that the others are compared with. By default, every pair is.
+        margin: the largest acceptable loss against the reference, for non-inferiority.
+        standalone: readers, such as an algorithm, to compare with the others' mean.
+        pooled: give every difference the mean error of all pairs, as MRMCaov does, not its own.
+        level: the intervals' confidence.
+    """
+    figure = Merit(merit, threshold, max_false_positive, lroc)
+    layout = lay_out(ratings, [standalone] if isinstance(standalone, str) else standalone)
+    names, readers = layout.modalities, (layout.index >= 0).sum(1)
+    if lroc and layout.readings[0].localized is None:
+        raise InputError("LROC needs a 'localized' column: 1 where the signal was rightly placed.")
+    if fixed not in (None, "readers", "cases") or (fixed == "cases" and readers.min() == 1):
+        raise InputError(
+            "What is fixed may be 'readers' or, with several readers in every modality, 'cases'; "
+            f"got {fixed!r}."
+        )
+    pairs, several = _pairs(names, reference, margin), readers.max() > 1
+    covariance = _covariance(covariance, figure, several)
+    influences = [figure.influence(r.absent, r.present, r.localized) for r in layout.readings]
+    values = np.array([influence.value for influence in influences])
+    model = ReaderModel(
+        values, case_covariance(layout, influences, covariance), layout.index, fixed
+    )
+    single = {"delong": "binomial" if figure.is_proportion else "DeLong"}.get(
+        covariance, covariance
+    )
+    method = single = single + ", clustered" * layout.clustered
+    if several:
+        scope = f"fixed {fixed}" if fixed else "random readers and cases"
+        method = f"Obuchowski-Rockette-Hillis, {scope}" + f", {single}" * (fixed != "cases")
+    analyst = _Analyst(layout, model, figure, method, level)
+    modalities = [analyst.modality(place, single) for place in range(len(names))]
+
+    comparisons, unit = [], np.eye(len(names))
+    for new, old in pairs:
+        contrasts = unit[[new]] - unit[[old]]
+        if pooled:
+            contrasts = (unit - 1 / len(names)) * np.sqrt(2 / (len(names) - 1))
+        variance, freedom = analyst.variance(contrasts)
+        estimates = modalities[new].estimate, modalities[old].estimate
+        comparisons.append(compare(*estimates, variance, method, freedom=freedom, margin=margin))
+    adjusted = _holm([each.p for each in comparisons])
+    one_sided = _holm([each.p_noninferior or 0.0 for each in comparisons])
+    differences = [
+        ModalityDifference(
+            names[new], names[old], each, p, None if margin is None else q, analyst.pilot(new, old)
+        )
+        for (new, old), each, p, q in zip(pairs, comparisons, adjusted, one_sided, strict=True)
+    ]
+    means = np.array([modality.estimate.value for modality in modalities])
+    return RatingsAnalysis(
+        modalities=modalities,
+        differences=differences,
+        test=analyst.equality(means, comparisons) if pairs else None,
+        design=layout.design(),
+        method=method,
+        cases=_case_counts(layout.readings),
+        patients=layout.unit_count if layout.clustered else None,
+        variance_components=model.components(),
+    )
