@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from ..records import InputError
-from .probabilities import distributions, is_traced, known, namespace, whole_number
+from .probabilities import distributions, namespace, parameter, whole_number
 
 __all__ = ["MarkovChain"]
 
@@ -41,12 +41,10 @@ class MarkovChain(eqx.Module):
 
         `index` is their m: 0 gives independent pixels, and a large one a constant row.
         """
-        value = known(index)
-        if value is not None and not (value.ndim == 0 and 0 <= value < np.inf):
-            raise InputError(f"The correlation index must be finite and at least 0; got {index}.")
+        index = parameter(index, "The correlation index", 0)
         level = np.arange(whole_number(levels, "levels"))
         squares = (level[:, None] - level) ** 2
-        weights = namespace(index).exp(-squares * (index if is_traced(index) else value))
+        weights = namespace(index).exp(-squares * index)
         return cls(weights / weights.sum(1, keepdims=True))
 
     def sample(self, key: PRNGKeyArray, length: int) -> Int[Array, " length"]:

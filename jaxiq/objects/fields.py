@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ..batching.loop import monte_carlo
 from ..records import InputError
 from .metropolis import OUTSIDE, Lattice
-from .probabilities import is_traced, known, namespace, whole_number
+from .probabilities import namespace, parameter, whole_number
 
 __all__ = ["IsingField"]
 
@@ -54,8 +54,8 @@ class IsingField(eqx.Module):
             raise InputError(f"A field has at most {OUTSIDE} levels; got {levels}.")
         if order not in _PAIRS:
             raise InputError(f"The order is 1 (4 neighbours) or 2 (8 neighbours); got {order}.")
-        self.beta = _scalar(beta, "beta", -np.inf)
-        self.temperature = _scalar(temperature, "The temperature", 0)
+        self.beta = parameter(beta, "beta")
+        self.temperature = parameter(temperature, "The temperature", 1e-30)
         self.lattice = Lattice((height, width), int(levels), _PAIRS[order])
 
     @property
@@ -112,14 +112,6 @@ class IsingField(eqx.Module):
         inside = (y + dy < shape[0]) & (x + dx >= 0) & (x + dx < shape[1])
         first = np.broadcast_to(y * shape[1] + x, inside.shape)
         return first[inside], (first + dy * shape[1] + dx)[inside]
-
-
-def _scalar(value: Any, name: str, above: float) -> Any:
-    number = known(value)
-    if np.ndim(value) or (number is not None and not above < number < np.inf):
-        limit = f" above {above}" if np.isfinite(above) else ""
-        raise InputError(f"{name} must be one finite number{limit}; got {value}.")
-    return value if is_traced(value) else number
 
 
 def random_levels(key: PRNGKeyArray, lattice: Lattice) -> Array:

@@ -1,0 +1,184 @@
+"""The information in the counts of a Markov chain, by the best method for its length."""
+
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ..objects.chains import MarkovChain
+from ..objects.probabilities import is_traced, known, whole_number
+from ..records import Estimate, InputError
+from .chain_bounds import ENDLESS, bounded_bits, exact_bits, longest_window, source_entropy
+from .chain_sampling import Simulation, simulate
+from .entropy import Information, checked_channel, of_known_source, within
+
+__all__ = ["chain_information", "chain_information_rate"]
+
+Method = Literal["auto", "exact", "bounds", "sampled"]
+
+_MOST_LEVELS = 1024
+_EXACT_ENTRIES = 2**24
+_BOUND_ENTRIES = 2**14, 2**21
+_WINDOWS = 32, 256, 2048, 16384
+_LONGEST_WHOLE = 2**21
+_TOLERANCE = 1e-4
+_ROUNDING = 1e-13  # bits per pixel
+
+
+def chain_information(
+    transition: Float[ArrayLike, "levels levels"],
+    channel: Float[ArrayLike, "levels counts"],
+    length: int,
+    *,
+    start: Float[ArrayLike, " levels"] | None = None,
+    method: Method = "auto",
+    window: int | None = None,
+    key: PRNGKeyArray | None = None,
+) -> Information:
+    """H, I and ρ of a whole chain of pixels, in bits.
+
+    Args:
+        transition: row i holds the probabilities of the level that follows level i.
+        channel: the probability of each count at each level, as from `PhotonCounter.channel`.
+        length: the number of pixels.
+        start: the probabilities of the first level. Uniform by default.
+        method: "auto" is exact if the sum is small enough, gives bounds if they agree to 1 part
+            in 10,000, and otherwise samples. The result names the method used.
+        window: the pixels of context for "bounds" or "sampled". By default it grows as needed.
+        key: for sampling. By default a fixed one.
+
+    Every method works under `jax.grad` in the channel, and all but sampling in the transitions.
+    Only the exact one works under `jit` and `vmap`, since the others adapt to the values.
+    """
+    length = whole_number(length, "length")
+    if length > 2**62:
+        raise InputError(f"A chain has at most 2^62 pixels; got {length}. Ask for its rate.")
+    return _information(MarkovChain(transition, start), channel, length, method, window, key)
+
+
+def chain_information_rate(
+    transition: Float[ArrayLike, "levels levels"],
+    channel: Float[ArrayLike, "levels counts"],
+    *,
+    start: Float[ArrayLike, " levels"] | None = None,
+    method: Method = "auto",
+    window: int | None = None,
+    key: PRNGKeyArray | None = None,
+) -> Information:
+    """H, I and ρ in bits per pixel of a chain without end. See `chain_information`."""
+    return _information(MarkovChain(transition, start), channel, ENDLESS, method, window, key)
+
+
+def _information(
+    chain: MarkovChain, table: ArrayLike, length: int, method: str, window: Any, key: Any
+) -> Information:
+    channel = checked_channel(table, len(chain.start))
+    if method not in ("auto", "exact", "bounds", "sampled"):
+        raise InputError(f"The method is 'auto', 'exact', 'bounds' or 'sampled'; got {method!r}.")
+    if len(channel) > _MOST_LEVELS:
+        raise InputError(f"A chain has at most {_MOST_LEVELS} levels; got {len(channel)}.")
+    window = None if window is None else whole_number(window, "window")
+    scale = 1.0 if length == ENDLESS else float(length)
+    source = scale * source_entropy(chain, length)
+    # The last pixel's table is never stored for each level.
+    longest = longest_window(channel, _EXACT_ENTRIES * min(channel.shape))
+    if method == "exact" and length > longest:
+        raise InputError(
+            f"An exact sum over {channel.shape[1]} counts a pixel is too large beyond {longest} "
+            "pixels. Use method='auto', which gives bounds or an estimate with its error."
+        )
+    if method in ("auto", "exact") and length <= longest:
+        return of_known_source(scale * exact_bits(chain, channel, length), source)
+
+    values, plain = jax.tree.map(known, (channel, chain))
+    if values is None or plain.transition is None or plain.start is None:
+        raise InputError(
+            f"Beyond {longest} pixels the method follows the values, which jit and vmap hide. "
+            "Call it outside them; jax.grad works."
+        )
+    plain, values = MarkovChain(plain.transition, plain.start), checked_channel(values, len(values))
+    estimate, used = _bounds(plain, values, length, window if method == "bounds" else None)
+    simulation = None
+    if method == "sampled" or (method == "auto" and not _tight(estimate)):
+        key = jax.random.key(0) if key is None else key
+        simulation = _converged(key, plain, values, length, window)
+        if method == "auto" and np.ptp(simulation.estimate.interval) > np.ptp(estimate.interval):
+            simulation = None
+        else:
+            sampled = simulation.estimate
+            estimate = within(sampled, *estimate.interval) if method == "auto" else sampled
+
+    bits = estimate.value
+    if is_traced(chain, channel):
+        bits = _traced_bits(chain, channel, length, used, simulation)
+    return of_known_source(scale * bits, source, estimate.map(lambda bits: scale * bits))
+
+
+def _both_bounds(chain: MarkovChain, channel: Any, length: int, window: int) -> tuple[Any, Any]:
+    if length <= window:
+        return (exact_bits(chain, channel, length),) * 2
+    return bounded_bits(chain, channel, length, window)
+
+
+def _bounds(
+    chain: MarkovChain, channel: np.ndarray, length: int, window: int | None
+) -> tuple[Estimate, int]:
+    """Bounds on I per pixel, from a short window if that makes them meet, and the window."""
+    longest = longest_window(channel, _EXACT_ENTRIES)
+    if window and window > longest:
+        raise InputError(f"This channel allows a window of {longest} at most; got {window}.")
+    sizes = [window] if window else [longest_window(channel, size) for size in _BOUND_ENTRIES]
+    for window in sizes:
+        lower, upper = _both_bounds(chain, channel, length, window)
+        if upper - lower <= 1e-7 * upper + _ROUNDING:
+            break
+    ends = lower - _ROUNDING, upper + _ROUNDING  # pyright: ignore[reportPossiblyUnboundVariable]
+    low, high = np.clip(ends, 0, source_entropy(chain, length))
+    method = f"bounds: the middle of certain bounds, from windows of {window} pixels"
+    return Estimate((low + high) / 2, 0.0, low, high, method, level=1.0), window or 1
+
+
+def _tight(estimate: Estimate) -> bool:
+    return estimate.high - estimate.low <= _TOLERANCE * estimate.high + 4 * _ROUNDING
+
+
+def _converged(
+    key: PRNGKeyArray, chain: MarkovChain, channel: np.ndarray, length: int, window: int | None
+) -> Simulation:
+    """Lengthen the window until the filter forgets its start within it, or it is the chain."""
+    whole = [length] if length <= _LONGEST_WHOLE else []
+    first, *longer = [window] if window else [*_WINDOWS, *whole]
+    simulation = simulate(key, chain, channel, length, first)
+    for window in longer:
+        estimate = simulation.estimate
+        if simulation.gap <= estimate.standard_error or _tight(estimate):
+            break
+        simulation = simulate(key, chain, channel, length, window)
+    return simulation
+
+
+def _traced_bits(
+    chain: MarkovChain, channel: Any, length: int, window: int, simulation: Simulation | None
+) -> Any:
+    """Something with the gradient of I per pixel."""
+    if simulation is None:
+        return sum(_both_bounds(chain, channel, length, window)) / 2
+    if is_traced(chain):
+        raise InputError(
+            "A sampled chain has a gradient in the channel only. "
+            "For one in the transitions or the start, use method='bounds'."
+        )
+    return _linear(channel, simulation.slope()[:, : channel.shape[1]].astype(channel.dtype))
+
+
+@jax.custom_jvp
+def _linear(channel: Array, slope: Any) -> Array:
+    return (slope * channel).sum()
+
+
+@_linear.defjvp
+def _linear_slope(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    if known(primals[0]) is not None and is_traced(primals[0]):
+        raise InputError("A sampled chain has first derivatives only. Use method='bounds'.")
+    return _linear(*primals), (primals[1] * tangents[0]).sum()
