@@ -29,7 +29,9 @@ def source_entropy(chain: MarkovChain, length: int) -> Any:
     """H(X) per pixel, exactly."""
     mean, _ = walk(chain.start, chain.transition, length - 1)
     first = 0.0 if length == ENDLESS else 1 / length
-    return first * entropy(chain.start) + (1 - 1 / length) * product(mean, entropy(chain.transition))
+    return first * entropy(chain.start) + (1 - 1 / length) * product(
+        mean, entropy(chain.transition)
+    )
 
 
 def noise_entropy(chain: MarkovChain, channel: Any, length: int) -> Any:

@@ -23,7 +23,11 @@ def entropy(probabilities: Any, axis: int | None = -1) -> Any:
 
 def product(left: Any, right: Any) -> Any:
     """The matrix product, at full precision on any device."""
-    return jax.numpy.matmul(left, right, precision="highest") if is_traced(left, right) else left @ right
+    return (
+        jax.numpy.matmul(left, right, precision="highest")
+        if is_traced(left, right)
+        else left @ right
+    )
 
 
 def checked_channel(channel: ArrayLike, levels: int) -> Any:

@@ -160,6 +160,4 @@ def _integrated(
     error = Estimate.from_samples(bits.mean(0) - ratio * sources.mean(0)).standard_error
     ends = information.low / source.high, min(information.high / source.low, 1)
     normalized = Estimate(ratio, error / source.value, *ends, method)
-    return Information(
-        information.value, source.value, information, source, normalized, method
-    )
+    return Information(information.value, source.value, information, source, normalized, method)

@@ -31,7 +31,9 @@ def _groups(count: int) -> list[np.ndarray]:
 
 
 def neighbourhood_information(
-    field: IsingField, images: Int[ArrayLike, "image y x"], channel: Float[ArrayLike, "levels counts"]
+    field: IsingField,
+    images: Int[ArrayLike, "image y x"],
+    channel: Float[ArrayLike, "levels counts"],
 ) -> Information:
     """H, I and ρ in bits of one pixel with its 4 or 8 neighbours, from samples of `field`.
 
@@ -96,9 +98,13 @@ def _tally(patches: np.ndarray, channel: np.ndarray) -> np.ndarray:
         return table
 
     blocks = np.array_split(patches, -(-patches.shape[1] // 4096), axis=1)
-    counts = sum(likelihoods(part[: size // 2]) @ likelihoods(part[size // 2 :]).T for part in blocks)
+    counts = sum(
+        likelihoods(part[: size // 2]) @ likelihoods(part[size // 2 :]).T for part in blocks
+    )
     partitions = np.bincount(code, minlength=_codes(size))
-    return np.concatenate([[entropy(channel)[patches].sum(), namings.sum()], partitions, np.ravel(counts)])
+    return np.concatenate(
+        [[entropy(channel)[patches].sum(), namings.sum()], partitions, np.ravel(counts)]
+    )
 
 
 def _codes(size: int) -> int:

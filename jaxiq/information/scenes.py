@@ -9,7 +9,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from ..objects.probabilities import parameter, whole_number
+from ..objects.probabilities import scalar, whole_number
 from ..records import Estimate, Image, InputError
 from ..systems.photons import PhotonCounter
 from .chains import chain_information
@@ -114,7 +114,7 @@ class Scene:
         """The least N_p at which ρ reaches `target`. `counter` is as for `curve`."""
         from scipy.optimize import brentq
 
-        if parameter(target, "The target ρ", 0, 1) in (0, 1):
+        if scalar(target, "The target ρ", 0, 1) in (0, 1):
             raise InputError(f"The target ρ must lie strictly between 0 and 1; got {target}.")
         counter = counter or PhotonCounter(1.0)
         if counter.transmission == 0:
@@ -135,7 +135,7 @@ class Scene:
         return Estimate(root, found.standard_error / slope, *ends, found.method).map(np.exp)
 
     def _ratio(self, counter: PhotonCounter | None, photons: float) -> Estimate:
-        level = parameter(photons, "photons", 0)
+        level = scalar(photons, "photons", 0)
         counter = eqx.tree_at(lambda old: old.photons, counter or PhotonCounter(1.0), level)
         result = self.information(counter)  # pyright: ignore[reportArgumentType]
         _ = result.normalized  # raises for a constant source

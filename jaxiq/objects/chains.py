@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from ..records import InputError
-from .probabilities import distributions, namespace, parameter, whole_number
+from .probabilities import distributions, namespace, scalar, whole_number
 
 __all__ = ["MarkovChain"]
 
@@ -41,7 +41,7 @@ class MarkovChain(eqx.Module):
 
         `index` is their m: 0 gives independent pixels, and a large one a constant row.
         """
-        index = parameter(index, "The correlation index", 0)
+        index = scalar(index, "The correlation index", 0)
         level = np.arange(whole_number(levels, "levels"))
         squares = (level[:, None] - level) ** 2
         weights = namespace(index).exp(-squares * index)

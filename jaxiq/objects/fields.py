@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ..batching.loop import monte_carlo
 from ..records import InputError
 from .metropolis import OUTSIDE, Lattice
-from .probabilities import namespace, parameter, whole_number
+from .probabilities import namespace, scalar, whole_number
 
 __all__ = ["IsingField"]
 
@@ -54,8 +54,8 @@ class IsingField(eqx.Module):
             raise InputError(f"A field has at most {OUTSIDE} levels; got {levels}.")
         if order not in _PAIRS:
             raise InputError(f"The order is 1 (4 neighbours) or 2 (8 neighbours); got {order}.")
-        self.beta = parameter(beta, "beta")
-        self.temperature = parameter(temperature, "The temperature", 1e-30)
+        self.beta = scalar(beta, "beta")
+        self.temperature = scalar(temperature, "The temperature", 1e-30)
         self.lattice = Lattice((height, width), int(levels), _PAIRS[order])
 
     @property

@@ -34,14 +34,16 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def parameter(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
+def scalar(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
     """One finite number from `low` to `high`, as an array that can carry a gradient."""
     number = known(value)
     allowed = number is None or np.all(np.isfinite(number) & (low <= number) & (number <= high))
     if np.ndim(value) or not allowed:
         limits = f" from {low:g} to {high:g}" if high < np.inf else f" of at least {low:g}"
         shown = value if number is None else number
-        raise InputError(f"{name} must be one finite number{limits * (low > -np.inf)}; got {shown}.")
+        raise InputError(
+            f"{name} must be one finite number{limits * (low > -np.inf)}; got {shown}."
+        )
     return value if is_traced(value) else number
 
 

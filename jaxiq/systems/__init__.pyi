@@ -10,5 +10,6 @@ from .cameras import PlanarCamera as PlanarCamera
 from .events import EventList as EventList
 from .listmode import ListModeSystem as ListModeSystem
 from .pet import PET2D as PET2D
+from .photons import PhotonCounter as PhotonCounter
 from .poisson import poisson_counts as poisson_counts
 from .sparse import SparseMatrix as SparseMatrix

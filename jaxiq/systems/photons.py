@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..objects.probabilities import is_traced, known, namespace, parameter, whole_number
+from ..objects.probabilities import is_traced, known, namespace, scalar, whole_number
 from ..records import InputError
-from .poisson import poisson
+from .poisson import poisson_counts
 
 __all__ = ["PhotonCounter"]
 
@@ -52,8 +52,8 @@ class PhotonCounter(eqx.Module):
             raise InputError(
                 f"The binomial law needs `trials`, and no other takes it; got {law}, {trials}."
             )
-        self.photons = parameter(photons, "photons", 0)
-        self.transmission = parameter(transmission, "transmission", 0, 1)
+        self.photons = scalar(photons, "photons", 0)
+        self.transmission = scalar(transmission, "transmission", 0, 1)
         self.law = law
         self.trials = 0 if trials is None else whole_number(trials, "trials")
         self.max_count = None if max_count is None else whole_number(max_count, "max_count")
@@ -66,7 +66,9 @@ class PhotonCounter(eqx.Module):
                 f"Reflectances lie from 0 to 1; got {values.min():g} to {values.max():g}. "
                 "Divide grey levels by the highest one."
             )
-        mean = self.photons * self.transmission * (reflectance if is_traced(reflectance) else values)
+        mean = (
+            self.photons * self.transmission * (reflectance if is_traced(reflectance) else values)
+        )
         values = known(mean)
         if self.trials and values is not None and np.any(values > self.trials * (1 + 1e-6)):
             raise InputError(
@@ -100,7 +102,7 @@ class PhotonCounter(eqx.Module):
         """Counts of the shape of `reflectance`, as floats. Under `jit` a bad mean gives NaN."""
         mean = jnp.asarray(self.mean(reflectance), float)
         if self.law == "poisson":
-            counts = poisson(key, mean)
+            counts = poisson_counts(key, mean)
         elif self.law == "binomial":
             counts = jax.random.binomial(key, self.trials, _chance(mean, self.trials))
         else:
