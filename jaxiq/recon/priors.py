@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterator
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..records import InputError
+from ..systems.base import parameter
 
 __all__ = ["Prior", "QuadraticPrior", "RelativeDifferencePrior"]
 
@@ -18,11 +18,9 @@ Image = Float[Array, "*image"]
 
 
 def _parameter(name: str, value: ArrayLike) -> Array:
-    if not isinstance(value, jax.core.Tracer):
-        plain = np.asarray(value, float)
-        if plain.ndim or not 0 <= plain < np.inf:
-            raise InputError(f"A prior's {name} must be one finite number, 0 or more; got {value}.")
-    return jnp.asarray(value, float)
+    if np.ndim(value):
+        raise InputError(f"A prior's {name} must be one number; got the shape {np.shape(value)}.")
+    return parameter(name, value)
 
 
 def _neighbours(image: Image) -> Iterator[tuple[Image, Image]]:

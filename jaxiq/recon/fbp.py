@@ -1,0 +1,157 @@
+"""Filtered back-projection for any parallel-beam tomograph."""
+
+import math
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+from jaxtyping import Array, ArrayLike, Float
+
+from ..records import InputError
+from ..systems.acquisition import Acquisition, as_acquisition
+from ..systems.base import Tomograph, as_floats, is_traced, over_batch, parameter
+from ..systems.pet import PET2D
+from .em import reciprocal
+
+__all__ = ["FBP"]
+
+WINDOWS = ("ramp", "hann", "butterworth")
+_WIDEST_GAP_DEG = 30
+_SLICES_AT_ONCE = 128
+
+
+def _view_weights(angles_deg: tuple[float, ...]) -> np.ndarray:
+    """Each view's share of the half turn, in radians. Opposite views share one direction."""
+    directions, index, counts = np.unique(
+        np.round(angles_deg, 3) % 180, return_inverse=True, return_counts=True
+    )
+    gaps = np.diff(directions, append=directions[0] + 180)
+    if gaps.max() > np.clip(2.5 * np.median(gaps), _WIDEST_GAP_DEG, 90):
+        raise InputError(
+            f"The views leave a gap of {gaps.max():.0f}°, and filtered back-projection needs "
+            "them spread over 180°. Add views, or reconstruct with EM."
+        )
+    return np.radians((gaps + np.roll(gaps, 1)) / 2 / counts)[index]
+
+
+@eqx.filter_jit
+def _corrections(model: Acquisition, geometry: Tomograph) -> tuple[Array, Array]:
+    """The factors that turn net counts into weighted line integrals, and those for the image."""
+    system = model.system
+    (dy, dx), (rows, columns) = geometry.spacing_mm[-2:], geometry.shape[-2:]
+    y, x = np.ix_(np.arange(rows) - (rows - 1) / 2, np.arange(columns) - (columns - 1) / 2)
+    seen = np.hypot(y * dy, x * dx) <= geometry.data_shape[-1] * geometry.bin_mm / 2
+    # The transpose of a line integral is an interpolation times pixel area over bin width.
+    weights = _view_weights(geometry.angles_deg) / (dy * dx)
+    views = (-1,) + (1,) * (len(system.data_shape) - 1)
+    gain = weights.reshape(views) * reciprocal(model.scale)
+    if isinstance(system, PET2D):
+        if system.transmission is not None:
+            gain *= reciprocal(system.transmission).reshape(len(weights), *views[1:-1], -1)
+        return gain, jnp.asarray(seen, gain.dtype)
+    ones = jnp.ones(geometry.data_shape)
+    return gain, seen * geometry.backproject(ones) * reciprocal(system.backproject(ones))
+
+
+class FBP(eqx.Module):
+    """Filtered back-projection: call it on counts (..., *data_shape) for images (..., *shape).
+
+    It is linear, and its images are in the object's units: the model's randoms and scatter are
+    subtracted and its scale is divided out. PET attenuation is corrected exactly. Time-of-flight
+    bins are summed, so their timing is not used. Any other system's sensitivity and attenuation
+    are corrected by their mean over the views at each voxel, which for attenuation is Chang's
+    first-order approximation; give a model without attenuation to leave it uncorrected. Blur is
+    not undone. Voxels outside the circle that every view sees are 0.
+
+    Args:
+        model: a `Tomograph` whose views span 180° or 360°, or an `Acquisition` of one.
+        window: what multiplies the ramp filter, at a frequency f. "ramp" is 1 up to the cutoff;
+            "hann" is ½ + ½ cos(π f/cutoff) up to the cutoff; "butterworth" is
+            1/√(1 + (f/cutoff)^(2 order)). In 3-D, f is the radial frequency in a view, so the
+            window smooths along z too.
+        cutoff: as a fraction of the bins' Nyquist frequency, which is 0.5/`bin_mm` cycles/mm.
+        order: of the Butterworth window. It and the cutoff are differentiable.
+    """
+
+    geometry: Tomograph
+    additive: Array
+    gain: Array
+    image_gain: Array
+    cutoff: Array
+    order: Array
+    window: str = eqx.field(static=True)
+    data_shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        model: Tomograph | Acquisition,
+        window: Literal["ramp", "hann", "butterworth"] | str = "ramp",
+        cutoff: ArrayLike = 1.0,
+        order: ArrayLike = 5.0,
+    ) -> None:
+        model = as_acquisition(model)
+        if not isinstance(model.system, Tomograph):
+            raise InputError(
+                f"Filtered back-projection needs a Tomograph; got {type(model.system).__name__}."
+            )
+        if window not in WINDOWS:
+            raise InputError(f"window must be one of {', '.join(WINDOWS)}; got {window!r}.")
+        self.window, self.data_shape = window, model.system.data_shape
+        self.cutoff = parameter("cutoff", cutoff, zero_allowed=False)
+        self.order = parameter("order", order, zero_allowed=False)
+        if not is_traced(cutoff) and (np.ndim(cutoff) or np.asarray(cutoff) > 2):
+            raise InputError(
+                f"cutoff is one fraction of the Nyquist frequency, at most 2; got {cutoff}."
+            )
+        self.geometry, self.additive = model.system.geometric(), model.additive
+        self.gain, self.image_gain = _corrections(model, self.geometry)
+
+    def _window(self, frequency: np.ndarray, step: float) -> Array:
+        """The window at frequencies from 0 to 1, which are sampled `step` apart."""
+        if self.window == "hann":
+            return 0.5 + 0.5 * jnp.cos(np.pi * jnp.minimum(frequency / self.cutoff, 1))
+        if self.window == "butterworth":
+            excess = np.log(np.maximum(frequency, 1e-30)) - jnp.log(self.cutoff)
+            return jnp.exp(-0.5 * jax.nn.softplus(2 * self.order * excess))
+        # The share of each sample's cell below the cutoff, so that a sharp edge has a gradient.
+        low, high = (np.clip(frequency + side * step / 2, 0, 1) for side in (-1, 1))
+        return jnp.clip((self.cutoff - low) / (high - low), 0, 1)
+
+    def _filters(self, axial: np.ndarray) -> Array:
+        """(axial frequency, bin, bin): convolutions with the windowed ramp, in units of bins."""
+        bins = self.data_shape[-1]
+        # Sampling the ramp in space, not frequency, keeps the image's mean (Kak and Slaney 1988).
+        lags = np.arange(2 * bins + 1)
+        kernel = np.where(lags % 2, -1 / (np.pi * np.maximum(lags, 1)) ** 2, 0.25 * (lags == 0))
+        frequency = np.minimum(np.hypot(axial[:, None], lags / lags[-1]), 1)
+        response = scipy.fft.dct(kernel, 1) * self._window(frequency, 1 / lags[-1])
+        return jnp.fft.irfft(response)[:, abs(np.subtract.outer(lags[:bins], lags[:bins]))]
+
+    def _reconstruct(self, data: Array) -> Array:
+        views = (data - self.additive) * self.gain
+        if views.ndim > len(self.geometry.data_shape):
+            views = views.sum(1)
+        if views.ndim == 2:
+            views = jnp.matmul(views, self._filters(np.zeros(1))[0], precision="highest")
+        else:
+            # Cosines along z are a Fourier basis in which the end slices are mirrored.
+            rows = views.shape[1]
+            cosines = scipy.fft.dct(np.eye(rows), norm="ortho", axis=0)
+            axial = np.arange(rows) / rows * self.geometry.bin_mm / self.geometry.spacing_mm[0]
+            views = jnp.einsum("kz,azb->kab", cosines, views, precision="highest")
+            views = jnp.matmul(views, self._filters(axial), precision="highest")
+            views = jnp.einsum("kz,kab->azb", cosines, views, precision="highest")
+        return self.geometry.backproject(views) * self.image_gain
+
+    @eqx.filter_jit
+    def __call__(self, data: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
+        data, shape = as_floats(data), self.geometry.shape
+        leading = data.shape[: data.ndim - len(self.data_shape)]
+        count, most = math.prod(leading), max(1, _SLICES_AT_ONCE // math.prod(shape[:-2]))
+        if count <= most or data.shape[len(leading) :] != self.data_shape:
+            return over_batch(self._reconstruct, data, self.data_shape, "data")
+        flat = data.reshape(count, *self.data_shape)
+        return jax.lax.map(self._reconstruct, flat, batch_size=most).reshape(*leading, *shape)
