@@ -3,6 +3,10 @@ from .channels import DifferenceOfGaussiansChannels as DifferenceOfGaussiansChan
 from .channels import GaborChannels as GaborChannels
 from .channels import LaguerreGaussChannels as LaguerreGaussChannels
 from .channels import SquareChannels as SquareChannels
+from .comparison import compare_detections as compare_detections
+from .detection import Detection as Detection
+from .detection import detectability as detectability
+from .eye import eye_filter as eye_filter
 from .linear import LinearObserver as LinearObserver
 from .linear import hotelling as hotelling
 from .linear import non_prewhitening as non_prewhitening
@@ -14,3 +18,6 @@ from .raw_data import ceiling as ceiling
 from .scanning import Finding as Finding
 from .scanning import localized as localized
 from .scanning import scan as scan
+from .training import channel_outputs as channel_outputs
+from .training import leave_one_out_scores as leave_one_out_scores
+from .training import train as train

@@ -6,6 +6,7 @@ Sampling a channel on a Fourier grid instead leaves narrow bands empty on a smal
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float
@@ -37,6 +38,18 @@ def _checked_edges(edges: Sequence[float]) -> tuple[float, ...]:
     return tuple(map(float, edges))
 
 
+def _periodic_gaussian(offsets: np.ndarray, sigma: float) -> np.ndarray:
+    """The inverse discrete Fourier transform of exp(−ρ²/2σ²), which is separable."""
+    product = np.ones(offsets.shape[1:])
+    for axis, along in enumerate(offsets):
+        size = along.shape[axis]
+        step = np.ptp(along) / (size - 1) if size > 1 else 1.0
+        frequencies = np.fft.fftfreq(size, step)
+        weights = np.exp(-0.5 * (frequencies / sigma) ** 2) / (size * step)
+        product *= np.cos(2 * np.pi * along[..., None] * frequencies) @ weights
+    return product
+
+
 @dataclass(frozen=True)
 class Channels(ABC):
     """A family of channels for 2-D or 3-D images. Subclass it and write `at` for your own.
@@ -47,6 +60,7 @@ class Channels(ABC):
             those of a 4 mm pixel, whatever the image's pixel size.
     """
 
+    label: ClassVar[str] = "custom"
     unit_mm: float | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -111,6 +125,7 @@ class SquareChannels(Channels):
         edges: in cycles per unit. The default is Rahmim and Tang's four octaves.
     """
 
+    label = "square"
     edges: Sequence[float] = _OCTAVES
 
     def __post_init__(self) -> None:
@@ -145,6 +160,7 @@ class LaguerreGaussChannels(Channels):
         count: the number of channels.
     """
 
+    label = "Laguerre-Gauss"
     width: float = 10.0
     count: int = 6
 
@@ -178,12 +194,16 @@ class DifferenceOfGaussiansChannels(Channels):
         ratio: between neighbouring channels' frequencies.
         bandwidth: Q.
         count: the number of channels.
+        periodic: sample the bands on the image's Fourier grid, as LCD_CT does, which wraps the
+            wide channels round a small image. With `start` halved, these are its channels.
     """
 
+    label = "difference-of-Gaussians"
     start: float = 0.015
     ratio: float = 2.0
     bandwidth: float = 2.0
     count: int = 3
+    periodic: bool = False
 
     def __post_init__(self) -> None:
         _check_above(0, start=self.start, count=self.count)
@@ -198,6 +218,8 @@ class DifferenceOfGaussiansChannels(Channels):
         squared = np.sum(offsets**2, 0)
 
         def gaussian(sigma: float) -> np.ndarray:
+            if self.periodic:
+                return _periodic_gaussian(offsets, sigma)
             peak = (2 * np.pi * sigma**2) ** (len(offsets) / 2)
             return peak * np.exp(-2 * np.pi**2 * sigma**2 * squared)
 
@@ -218,6 +240,7 @@ class GaborChannels(Channels):
         phases: 1 for cosines alone, 2 for sines as well.
     """
 
+    label = "Gabor"
     edges: Sequence[float] = _OCTAVES
     angles: int = 5
     phases: int = 2

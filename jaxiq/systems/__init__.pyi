@@ -13,3 +13,5 @@ from .pet import PET2D as PET2D
 from .photons import PhotonCounter as PhotonCounter
 from .poisson import poisson_counts as poisson_counts
 from .sparse import SparseMatrix as SparseMatrix
+from .thinning import insert_lesion as insert_lesion
+from .thinning import thin as thin

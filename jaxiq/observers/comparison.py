@@ -1,0 +1,103 @@
+"""Whether one condition's detectability is better than another's, or no worse."""
+
+import numpy as np
+from scipy.special import ndtri, stdtr
+
+from ..records import Estimate, InputError
+from ..roc.inference import Comparison, check_fraction, critical_value
+from ..roc.snr import auc_from_snr
+from .detection import Detection
+
+__all__ = ["compare_detections"]
+
+_TURNS = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+_RADII = np.append(np.linspace(0, 4, 17), [5, 6, 8, 12, 20])
+# Stands for the infinite SNR of an empirical area of 0 or 1.
+_PERFECT_SNR = 6.0
+
+
+def _correlation(new: Detection, reference: Detection) -> tuple[float, float]:
+    """The correlation of the two estimates, and the number of independent units behind it."""
+    labels = [new.pulls.labels, reference.pulls.labels]
+    if labels[0] is None or labels[1] is None:
+        if new.images != reference.images:
+            return 0.0, np.inf
+        labels = [next((x for x in labels if x is not None), np.arange(sum(new.images)))] * 2
+    names, codes = np.unique(np.concatenate(labels), return_inverse=True)  # pyright: ignore[reportArgumentType,reportCallIssue]
+    parts = zip(np.split(codes, [sum(new.images)]), (new, reference), strict=True)
+    a, b = (np.bincount(part, each.pulls.terms, len(names)) for part, each in parts)
+    if not (a.any() and b.any()):
+        return 0.0, np.inf
+    correlation = float(np.clip(a @ b / np.sqrt((a @ a) * (b @ b)), -1, 1))
+    # Ranks that happen to agree in one sample do not prove that they always would.
+    if new.method != "unbiased" and correlation > 1 - 1e-12:
+        return 0.0, np.inf
+    return correlation, np.count_nonzero((a != 0) | (b != 0))
+
+
+def _area_at(detection: Detection, deviations: np.ndarray) -> np.ndarray:
+    """The area that lies so many standard errors from the estimate, as its interval spreads."""
+    snr = detection.snr
+    low, value, high = snr.low, snr.value, snr.high
+    if detection.method != "unbiased":
+        low, value, high = np.clip([low, value, high], -_PERFECT_SNR, _PERFECT_SNR)
+    arms = np.where(deviations < 0, value - low, high - value)
+    moved = value + arms * deviations / critical_value(snr.level)
+    return auc_from_snr(np.maximum(moved, 0) if detection.method == "unbiased" else moved)
+
+
+def compare_detections(
+    new: Detection, reference: Detection, margin: float | None = None
+) -> Comparison:
+    """The AUC of `new` less that of `reference`, with tests of superiority and non-inferiority.
+
+    Conditions are paired by their groups' labels or, if they have as many images, by position.
+    The correlation is measured, so unrelated images need no flag. The interval is approximate:
+    it spans the differences over the joint confidence ellipse of the two SNRs.
+
+    Args:
+        margin: the largest acceptable loss of AUC, chosen before seeing the results.
+    """
+    if (new.method, new.snr.level) != (reference.method, reference.snr.level):
+        raise InputError(
+            "Compare conditions that were estimated alike; got "
+            f"{new.method} at {new.snr.level} and {reference.method} at {reference.snr.level}."
+        )
+    if margin is not None:
+        check_fraction(margin, "non-inferiority margin", 0.05)
+    level, (correlation, units) = new.snr.level, _correlation(new, reference)
+    # The sampling variance of log(1 − r) is (1 + r)²/units, and that of log χ² is 2/freedom.
+    freedom = max(2 * (units - 2) / max(1 + correlation, 0.1) ** 2, 1)
+    reach = critical_value(level, freedom)
+    radii = np.sort(np.append(_RADII, reach))
+    # That uncertainty bears on how far the two estimates part, not on how they move together.
+    normal = -ndtri(stdtr(freedom, -radii))
+    common = np.outer(normal, np.cos(_TURNS)) * np.sqrt((1 + correlation) / 2)
+    apart = np.outer(radii, np.sin(_TURNS)) * np.sqrt((1 - correlation) / 2)
+    differences = _area_at(new, common + apart) - _area_at(reference, common - apart)
+    value = new.auc.value - reference.auc.value
+    differences += value - differences[0, 0]
+    lows = np.minimum.accumulate(differences.min(1))
+    highs = np.maximum.accumulate(differences.max(1))
+
+    def statistic(null: float) -> float:
+        """The signed radius at which the ellipse first holds this difference."""
+        if abs(null - value) < 1e-12:
+            return 0.0
+        if null < value:
+            return float(np.interp(-null, -lows, radii))
+        return -float(np.interp(null, highs, radii))
+
+    low, high = (float(np.interp(reach, radii, ends)) for ends in (lows, highs))
+    method = f"joint confidence ellipse, approximate; measured correlation {correlation:.2f}"
+    return Comparison(
+        difference=Estimate(value, (high - low) / (2 * reach), low, high, method, level),
+        statistic=statistic(0),
+        degrees_of_freedom=freedom,
+        p=float(2 * stdtr(freedom, -abs(statistic(0)))),
+        p_superior=float(stdtr(freedom, -statistic(0))),
+        margin=margin,
+        p_noninferior=None if margin is None else float(stdtr(freedom, -statistic(-margin))),
+        superior=low > 1e-12,
+        noninferior=None if margin is None else low > -margin,
+    )

@@ -1,0 +1,38 @@
+"""The eye's contrast sensitivity, as a filter on images and templates."""
+
+from typing import Any
+
+import numpy as np
+
+from ..records import InputError
+
+__all__ = ["eye_filter"]
+
+_EXPONENT, _DECAY = 1.3, 0.04
+
+
+def eye_filter(images: Any, pixels_per_degree: Any, passes: int = 1) -> Any:
+    """Images (..., y, x) filtered by E(ν) = ν^1.3 exp(−0.04ν²) (Burgess 1994), slice by slice.
+
+    E is scaled to a peak of 1, which is at ν = 4.03 cycles per degree. The images may be NumPy
+    or JAX arrays; with JAX the result is differentiable. They count as zero beyond their edges,
+    so filter a signal or channel templates, not a noisy image with a background.
+
+    Args:
+        pixels_per_degree: image pixels in one degree of the viewer's field: the viewing distance
+            times π/180, over the size of one pixel on the display.
+        passes: 2 turns a signal into the template E²S of the non-prewhitening observer with an
+            eye filter. 1 puts the eye in front of channels.
+    """
+    if isinstance(pixels_per_degree, int | float) and not 0 < pixels_per_degree < np.inf:
+        raise InputError(f"The pixels per degree must be above 0; got {pixels_per_degree}.")
+    arrays = (x for x in (images, pixels_per_degree) if hasattr(x, "at"))
+    xp = next(arrays, np.empty(0)).__array_namespace__()
+    height, width = images.shape[-2:]
+    padded = (2 * height, 2 * width)
+    radius = np.hypot(np.fft.fftfreq(padded[0])[:, None], np.fft.rfftfreq(padded[1]))
+    peak = np.sqrt(_EXPONENT / (2 * _DECAY))
+    zoom = pixels_per_degree / peak
+    gain = radius**_EXPONENT * zoom**_EXPONENT * xp.exp(_EXPONENT / 2 * (1 - (radius * zoom) ** 2))
+    spectrum = xp.fft.rfft2(images, padded) * gain**passes
+    return xp.fft.irfft2(spectrum, padded)[..., :height, :width]

@@ -1,0 +1,86 @@
+"""New scans from a measured one: fewer counts, or a lesion that was not there."""
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from ..records import InputError
+from .acquisition import Acquisition
+from .poisson import poisson_counts
+
+__all__ = ["insert_lesion", "thin"]
+
+
+def _raw(counts: ArrayLike) -> np.ndarray:
+    values = np.asarray(counts)
+    whole = np.isfinite(values) & (values >= 0) & (values == np.round(values))
+    if not whole.all():
+        index = tuple(int(i) for i in np.unravel_index(whole.argmin(), whole.shape))
+        raise InputError(
+            f"Only raw counts can be resampled, and the value at {index} is {values[index]}. "
+            "Corrected, normalized or reconstructed data are not Poisson: use the prompts."
+        )
+    return values.astype(np.int64)
+
+
+def thin(key: PRNGKeyArray, counts: ArrayLike, fraction: ArrayLike) -> np.ndarray:
+    """Keep each count with probability `fraction`: exactly a scan that much shorter.
+
+    The result is Poisson again, and independent of `counts` less the result. It stands for less
+    time, not less activity: randoms fall with the square of the activity, so it is pessimistic
+    for a smaller injection. Scale the reconstruction's `scale` and `additive` by `fraction`.
+
+    Args:
+        counts: raw counts of any shape, with no correction applied.
+        fraction: from 0 to 1; a scalar, or an array that broadcasts against the counts.
+
+    Returns:
+        NumPy integers, of the broadcast shape.
+    """
+    kept = np.asarray(fraction, np.float64)
+    if not np.all((kept >= 0) & (kept <= 1)):
+        raise InputError(f"The fraction of counts kept must be from 0 to 1; got {fraction}.")
+    # NumPy's sampler is exact for counts beyond the reach of float32.
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return np.asarray(rng.binomial(_raw(counts), kept))
+
+
+def insert_lesion(
+    key: PRNGKeyArray,
+    counts: ArrayLike,
+    acquisition: Acquisition,
+    change: ArrayLike,
+    activity: ArrayLike | None = None,
+) -> np.ndarray:
+    """Measured projections with a lesion added, still with Poisson noise.
+
+    Where the lesion adds counts they are drawn afresh. Where it removes some, the measured
+    counts are thinned. The lesion changes the true counts only, not scatter or randoms.
+
+    Args:
+        counts: raw counts (..., *data_shape).
+        acquisition: the scan's system, with the scale that turns activity into its counts.
+        change: the lesion's change of activity, an image. Negative for a cold lesion.
+        activity: the patient's activity, such as a smooth reconstruction. A cold lesion needs
+            it, to know what share of each bin's counts to remove.
+
+    Returns:
+        NumPy integers, shaped like `counts`.
+    """
+    measured, shift = _raw(counts), np.asarray(acquisition.trues(change), np.float64)
+    if measured.shape[-shift.ndim :] != shift.shape or not np.isfinite(shift).all():
+        raise InputError(
+            f"The counts must end in the shape {shift.shape}, and the lesion must be finite; "
+            f"got counts of the shape {measured.shape}."
+        )
+    removing, adding = jax.random.split(key)
+    if np.any(np.asarray(change) < 0):
+        if activity is None:
+            raise InputError("A cold lesion needs `activity`, the image that it takes from.")
+        mean = np.asarray(acquisition.mean(activity), np.float64)
+        if np.any(mean + shift < -1e-5 * mean.max()):
+            raise InputError("The lesion removes more activity than `activity` holds.")
+        kept = 1 + np.minimum(shift, 0) / np.where(mean > 0, mean, np.inf)
+        measured = thin(removing, measured, np.maximum(kept, 0))
+    added = poisson_counts(adding, np.broadcast_to(np.maximum(shift, 0), measured.shape))
+    return measured + np.asarray(added).astype(np.int64)
