@@ -1,5 +1,6 @@
 """Expectation maximization: MLEM, OSEM and their penalized forms, on one update."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
@@ -22,10 +23,12 @@ from ..systems.base import (
     whole_number,
 )
 from ..systems.blur import GaussianBlur
+from ..systems.layout import plus, times
 
 __all__ = ["EM", "em_update", "mlem", "osem"]
 
 _MOST_ITERATIONS = 100_000
+_EMPTY = 1e-25
 
 
 class Prior(Protocol):
@@ -37,15 +40,14 @@ class Prior(Protocol):
 @jax.custom_jvp
 def reciprocal(value: Array) -> Array:
     """1/value, or 0 where the value is empty, with derivatives that stay finite."""
-    empty = value < 1e-25
-    return jnp.where(empty, 0, 1 / jnp.where(empty, 1, value))
+    return (value >= _EMPTY).astype(value.dtype) / jnp.maximum(value, _EMPTY)
 
 
 @reciprocal.defjvp
 def _reciprocal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = reciprocal(*primals)
     # The square of the inverse is never formed: it overflows where an image has died away.
-    return inverse, -(tangents[0] * inverse) * inverse
+    return inverse, -times(times(tangents[0], inverse), inverse)
 
 
 def em_update(
@@ -69,18 +71,20 @@ def em_update(
         penalty: the gradient and surrogate curvature of a prior, for De Pierro's (1995) update.
         frozen: give the same value, but Barrett's approximate derivative (eq. 19).
     """
-    mean = scale * system.project(image) + additive
-    ratio, factor = data * reciprocal(mean), image
+    image = times(image, 1.0)  # moves a batch last, where it then stays
+    mean = plus(times(scale, system.project(image)), additive)
+    ratio, factor = times(data, reciprocal(mean)), image
     if frozen:
-        residual = (data - mean) * stop_gradient(reciprocal(mean))
-        ratio = stop_gradient(ratio) + (residual - stop_gradient(residual))
+        residual = times(plus(data, -mean), stop_gradient(reciprocal(mean)))
+        ratio = plus(stop_gradient(ratio), plus(residual, -stop_gradient(residual)))
         factor = stop_gradient(image)
-    emitted = factor * system.backproject(scale * ratio)
-    if penalty is None:
-        updated = emitted * reciprocal(sensitivity)
-    else:
-        updated = _surrogate_maximum(image, emitted, sensitivity, *penalty)
-    return jnp.where(sensitivity > 0, updated + (image - factor) if frozen else updated, image)
+    emitted = times(factor, system.backproject(times(scale, ratio)))
+    if penalty is not None:
+        return jnp.where(
+            sensitivity > 0, _surrogate_maximum(image, emitted, sensitivity, *penalty), image
+        )
+    updated = plus(times(emitted, reciprocal(sensitivity)), times(factor, sensitivity < _EMPTY))
+    return plus(updated, plus(image, -factor)) if frozen else updated
 
 
 def _surrogate_maximum(
@@ -167,24 +171,24 @@ class EM(eqx.Module):
     def _iterate(self, data: Array, score: Callable, per_iteration: PyTree) -> tuple[Array, Any]:
         count, frozen = self.subsets, self.linearization == "barrett"
 
-        def split(values: Array) -> Array:
-            return split_views(jnp.broadcast_to(values, data.shape), count)
+        parts = data, self.model.scale, self.model.additive
+        parts = tuple(jnp.broadcast_to(part, data.shape) for part in parts)
 
-        def system(index: Array) -> System:
+        def system(index: Array | None) -> System:
             return self.model.system if self.ordered is None else self.ordered[index]
 
         def over_subsets(step: Callable, carry: Any, parts: tuple) -> tuple[Any, Any]:
-            if count > 1:
-                return jax.lax.scan(step, carry, (jnp.arange(count), *parts))
-            carry, output = step(carry, (0, *(part[0] for part in parts)))
-            return carry, jax.tree.map(lambda leaf: leaf[None], output)
+            if count == 1:
+                return step(carry, (None, *parts))
+            return jax.lax.scan(step, carry, (jnp.arange(count), *parts))
 
-        scale, additive, counts = split(self.model.scale), split(self.model.additive), split(data)
+        counts, scale, additive = parts if count == 1 else (split_views(p, count) for p in parts)
+        counts = times(counts, 1.0)  # moves a batch last, once for all iterations
         _, sensitivity = over_subsets(
             lambda _, part: (None, system(part[0]).backproject(part[1])), None, (scale,)
         )
 
-        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
         def update(image: Array, part: tuple) -> tuple[Array, None]:
             index, counts, sensitivity, scale, additive = part
             penalty = None
@@ -198,8 +202,9 @@ class EM(eqx.Module):
             image, _ = over_subsets(update, image, (counts, sensitivity, scale, additive))
             return image, score(image, item)
 
-        level = data.sum() * reciprocal(sensitivity.sum())
-        start = jnp.where(sensitivity.sum(0) > 0, stop_gradient(level) if frozen else level, 0)
+        total = sensitivity if count == 1 else sensitivity.sum(0)
+        level = data.sum() * reciprocal(total.sum())
+        start = jnp.where(total > 0, stop_gradient(level) if frozen else level, 0)
         return jax.lax.scan(iteration, start, per_iteration, self.iterations)
 
 

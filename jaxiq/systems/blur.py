@@ -39,24 +39,31 @@ def gaussian_taps(variance: Array, radius: int) -> Array:
     return taps + missing / 2 * (edged[..., :-2] - 2 * taps + edged[..., 2:])
 
 
-def _blur_axis(image: Array, axis: int, variance: Array, reach: float) -> Array:
-    """Blur along one axis, where `reach` is the largest deviation foreseen, in pixels."""
-    size = image.shape[axis]
-    radius = max(2, round(3.5 * reach)) if math.isfinite(reach) else math.inf
-    if radius > _LONGEST_SHIFT:
-        taps = gaussian_taps(variance, 2 * size + 16)
-        matrix = taps[2 * size + 16 + np.subtract.outer(np.arange(size), np.arange(size))]
-        product = jnp.tensordot(matrix, image, (1, axis), precision="highest")
-        return jnp.moveaxis(product, 0, axis)
-    radius = int(radius)
-    # A width raised past its support gives NaN, not a narrower blur.
-    taps = jnp.where(9 * variance <= (radius + 0.5) ** 2, gaussian_taps(variance, radius), jnp.nan)
-    padding = [(0, 0)] * image.ndim
-    padding[axis] = (radius, radius)
-    # The barriers keep XLA from recomputing one pass for each tap of the next.
-    taps, padded = jax.lax.optimization_barrier((taps, jnp.pad(image, padding)))
-    shifted = (jax.lax.slice_in_dim(padded, k, k + size, axis=axis) for k in range(len(taps)))
-    return jax.lax.optimization_barrier(sum(taps[k] * part for k, part in enumerate(shifted)))
+def _by_matrices(image: Array, variances: dict[int, Array]) -> Array:
+    for axis, variance in variances.items():
+        pixels = np.arange(image.shape[axis])
+        radius = 2 * len(pixels) + 16
+        matrix = gaussian_taps(variance, radius)[radius + pixels[:, None] - pixels]
+        image = jnp.moveaxis(jnp.tensordot(matrix, image, (1, axis), precision="highest"), 0, axis)
+    return image
+
+
+def _by_shifts(image: Array, variances: dict[int, Array], radii: dict[int, int]) -> Array:
+    shape = image.shape
+    image = jnp.pad(image, [(radii.get(axis, 0),) * 2 for axis in range(image.ndim)])
+    for axis, variance in variances.items():
+        radius = radii[axis]
+        # A width raised past its support gives NaN, not a narrower blur.
+        fits = 9 * variance <= (radius + 0.5) ** 2
+        taps = jnp.where(fits, gaussian_taps(variance, radius), jnp.nan)[radius:]
+        shifted = [
+            jax.lax.slice_in_dim(image, start, start + shape[axis], axis=axis)
+            for start in range(2 * radius + 1)
+        ]
+        image = taps[0] * shifted[radius]
+        for k in range(1, radius + 1):
+            image += taps[k] * (shifted[radius - k] + shifted[radius + k])
+    return image
 
 
 def _reach(sigma_mm: ArrayLike) -> float:
@@ -80,12 +87,16 @@ class Blur(eqx.Module):
 
     def __call__(self, image: ArrayLike, spacing_mm: Sequence[float]) -> Array:
         """Blur the last `len(spacing_mm)` axes of an image."""
+        image = as_floats(image)
+        sides = dict(enumerate(spacing_mm, image.ndim - len(spacing_mm)))
         parts = []
         for (weight, variance), reach in zip(self.gaussians(), self.reach_mm, strict=True):
-            part = as_floats(image)
-            for axis, spacing in enumerate(spacing_mm, part.ndim - len(spacing_mm)):
-                part = _blur_axis(part, axis, variance / spacing**2, reach / spacing)
-            parts.append(weight * part)
+            variances = {axis: variance / side**2 for axis, side in sides.items()}
+            if 3.25 * reach / min(spacing_mm) > _LONGEST_SHIFT:
+                parts.append(weight * _by_matrices(image, variances))
+            else:
+                radii = {axis: max(2, round(3.25 * reach / side)) for axis, side in sides.items()}
+                parts.append(weight * _by_shifts(image, variances, radii))
         return sum(parts[1:], parts[0])
 
 

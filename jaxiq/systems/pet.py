@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike
 from ..records import InputError
 from .base import Subsets, Tomograph, is_traced, parameter, split_views, whole_number
 from .blur import FWHM_PER_SIGMA, Blur
+from .layout import times
 from .rays import Rays, ray_matrix, subset_matrices
 from .sparse import SparseMatrix
 
@@ -143,12 +144,12 @@ class PET2D(Tomograph):
     def _attenuate(self, data: Array) -> Array:
         if self.transmission is None:
             return data
-        return data * (self.transmission if data.ndim == 2 else self.transmission[:, None])
+        return times(data, self.transmission if data.ndim == 2 else self.transmission[:, None])
 
     def project(self, image: Array) -> Array:
         if self.blur is not None:
             image = self.blur(image, self.spacing_mm)
-        data = (self.matrix @ image.ravel()).reshape(self.data_shape)
+        data = self.matrix.apply(image, self.data_shape)
         if self.tof_fwhm_ps is not None:
             timing = self._timing(self.tof_fwhm_ps)
             data = jnp.einsum("tn,anb->atb", timing, data, precision="highest")
@@ -159,7 +160,7 @@ class PET2D(Tomograph):
         if self.tof_fwhm_ps is not None:
             timing = self._timing(self.tof_fwhm_ps)
             data = jnp.einsum("tn,atb->anb", timing, data, precision="highest")
-        image = (self.matrix.T @ data.ravel()).reshape(self.shape)
+        image = self.matrix.T.apply(data, self.shape)
         return image if self.blur is None else self.blur(image, self.spacing_mm)
 
     def subsets(self, count: int) -> Subsets:

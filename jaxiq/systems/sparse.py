@@ -4,6 +4,7 @@ Left to itself, `vmap` would put the batch first and `grad` would scatter, each 
 The primitive keeps batch axes last, and its transpose gathers from a stored table.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,47 +23,58 @@ from .gather import Table, build_table, multiply_at_once, multiply_on_cpu, orbit
 __all__ = ["SparseMatrix"]
 
 _PARTS = len(Table._fields)
-# Operands: x (columns, ...), the matrix's table, then its transpose's.
+# Operands: x (*shapes[0], ...), the matrix's table, then its transpose's. Result: (*shapes[1], ...).
 _product = Primitive("sparse_product")
+Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-def _shape(x: Any, *tables: Any) -> Any:
-    return x.update(shape=(Table(*tables[:_PARTS]).slots.shape[1], *x.shape[1:]), weak_type=False)
+def _shape(x: Any, *tables: Any, shapes: Shapes) -> Any:
+    return x.update(shape=shapes[1] + x.shape[len(shapes[0]) :], weak_type=False)
 
 
 def _lowering(multiply: Callable[[Table, Array], Array]) -> Callable:
-    def lowered(x: Array, *tables: Array) -> Array:
+    def lowered(x: Array, *tables: Array, shapes: Shapes) -> Array:
         # A table captured as a constant would otherwise be folded, which takes seconds.
         table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
-        product = multiply(table, x.reshape(len(x), x.size // len(x)))
-        return product.reshape(len(product), *x.shape[1:])
+        trailing = x.shape[len(shapes[0]) :]
+        product = multiply(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
+        return product.reshape(shapes[1] + trailing)
 
     return mlir.lower_fun(lowered, multiple_results=False)
 
 
-def _transpose(cotangent: Any, x: Any, *tables: Array) -> list:
+def _jvp(tangent: Array, x: Array, *tables: Array, shapes: Shapes) -> Array:
+    return _product.bind(tangent, *tables, shapes=shapes)
+
+
+def _transpose(cotangent: Any, x: Any, *tables: Array, shapes: Shapes) -> list:
     if isinstance(cotangent, ad.Zero):
         return [None] * (1 + len(tables))
-    return [_product.bind(cotangent, *tables[_PARTS:], *tables[:_PARTS])] + [None] * len(tables)
+    swapped = *tables[_PARTS:], *tables[:_PARTS]
+    return [_product.bind(cotangent, *swapped, shapes=shapes[::-1])] + [None] * len(tables)
 
 
-def _batch(operands: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int]:
+def _batch(
+    operands: Sequence[Array], axes: Sequence[int | None], shapes: Shapes
+) -> tuple[Array, int]:
     if all(axis is None for axis in axes[1:]):
-        return _product.bind(jnp.moveaxis(operands[0], axes[0] or 0, 1), *operands[1:]), 1
-    size = next(a.shape[axis] for a, axis in zip(operands, axes, strict=True) if axis is not None)
+        x = jnp.moveaxis(operands[0], axes[0] or 0, len(shapes[0]))
+        return _product.bind(x, *operands[1:], shapes=shapes), len(shapes[1])
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
 
     def one(index: Array) -> Array:
-        pairs = zip(operands, axes, strict=True)
-        return _product.bind(*(a if axis is None else a.take(index, axis) for a, axis in pairs))
+        parts = (array if axis is None else array.take(index, axis) for array, axis in pairs)
+        return _product.bind(*parts, shapes=shapes)
 
     return jax.lax.map(one, jnp.arange(size)), 0
 
 
 _product.def_abstract_eval(_shape)
-_product.def_impl(jax.jit(_product.bind))
+_product.def_impl(jax.jit(_product.bind, static_argnames="shapes"))
 mlir.register_lowering(_product, _lowering(multiply_at_once))
 mlir.register_lowering(_product, _lowering(multiply_on_cpu), platform="cpu")
-ad.defjvp(_product, lambda tangent, x, *tables: _product.bind(tangent, *tables))
+ad.defjvp(_product, _jvp)
 ad.primitive_transposes[_product] = _transpose
 batching.primitive_batchers[_product] = _batch
 
@@ -144,9 +156,17 @@ class SparseMatrix(eqx.Module):
         """The transpose, at no cost."""
         return SparseMatrix(self.transposed, self.table)
 
+    def apply(self, x: ArrayLike, shape: tuple[int, ...]) -> Array:
+        """The product with all of `x` as one vector, in this shape. A batch stays last."""
+        return self._bind(x, (jnp.shape(x), shape))
+
     def __matmul__(self, x: ArrayLike) -> Array:
-        x = jnp.asarray(x)
-        if x.shape[:1] != self.shape[1:]:
-            raise InputError(f"A matrix of shape {self.shape} cannot multiply shape {x.shape}.")
-        x = x.astype(jnp.result_type(x, jnp.float32))
-        return _product.bind(x, *self.table, *self.transposed)
+        return self._bind(x, (jnp.shape(x)[:1], self.shape[:1]))
+
+    def _bind(self, x: ArrayLike, shapes: Shapes) -> Array:
+        if (math.prod(shapes[1]), math.prod(shapes[0])) != self.shape:
+            raise InputError(
+                f"A matrix of shape {self.shape} cannot map {shapes[0]} to {shapes[1]}."
+            )
+        x = jnp.asarray(x, jnp.result_type(x, jnp.float32))
+        return _product.bind(x, *self.table, *self.transposed, shapes=shapes)
