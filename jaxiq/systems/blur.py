@@ -49,16 +49,15 @@ def _by_matrices(image: Array, variances: dict[int, Array]) -> Array:
 
 
 def _by_shifts(image: Array, variances: dict[int, Array], radii: dict[int, int]) -> Array:
-    shape = image.shape
-    image = jnp.pad(image, [(radii.get(axis, 0),) * 2 for axis in range(image.ndim)])
     for axis, variance in variances.items():
-        radius = radii[axis]
+        size, radius = image.shape[axis], radii[axis]
         # A width raised past its support gives NaN, not a narrower blur.
         fits = 9 * variance <= (radius + 0.5) ** 2
         taps = jnp.where(fits, gaussian_taps(variance, radius), jnp.nan)[radius:]
+        # Padding each pass on its own keeps XLA from redoing one for every tap of the next.
+        padded = jnp.pad(image, [(radius * (other == axis),) * 2 for other in range(image.ndim)])
         shifted = [
-            jax.lax.slice_in_dim(image, start, start + shape[axis], axis=axis)
-            for start in range(2 * radius + 1)
+            jax.lax.slice_in_dim(padded, k, k + size, axis=axis) for k in range(2 * radius + 1)
         ]
         image = taps[0] * shifted[radius]
         for k in range(1, radius + 1):

@@ -5,6 +5,8 @@ to each row of one block, so the running sums stay in cache. The operand's colum
 axis, where the loop is vectorized.
 """
 
+import functools
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,9 +19,14 @@ from scipy.sparse import csr_array
 
 # More terms in one fused loop spill registers; fewer pay more often for loading the sums.
 TERMS = 12
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 600
 # Below this many columns, symmetric copies of the operand are laid side by side to fill vectors.
 _NARROW = 32
+# The compiler does not vectorize a shorter loop.
+_LEAST_VECTOR = 16
+_SMALL_STEP = 16_000
+# Each strand is a loop to compile, and must have enough products to repay waking a core.
+_MOST_STRANDS, _LEAST_WORK = 8, 4_000_000
 
 
 class Table(NamedTuple):
@@ -58,10 +65,13 @@ def build_table(
     kept = matrix[rows]
     filled = np.arange(depth * TERMS) < np.diff(kept.indptr)[:, None]
 
+    # Long and short blocks alternate, so that any run of them is a fair share of the work.
+    dealt = np.argsort(np.arange(blocks) * 0.618 % 1)
+
     def padded(values: np.ndarray) -> np.ndarray:
         table = np.zeros((blocks * height, depth * TERMS), np.uint32)
         table[: len(rows)][filled] = values
-        return table.reshape(blocks, height, depth, TERMS).swapaxes(1, 2)
+        return table.reshape(blocks, height, depth, TERMS).swapaxes(1, 2)[dealt]
 
     place = np.full(len(least), len(rows))
     place[rows] = np.arange(len(rows))
@@ -69,9 +79,9 @@ def build_table(
     parts = (
         padded(kept.indices),
         padded(kept.data.astype(np.float32).view(np.uint32)),
-        steps.astype(np.int32),
+        steps[dealt].astype(np.int32),
         column_maps.astype(np.uint32),
-        np.stack([block, copy, row]).astype(np.uint32),
+        np.stack([np.argsort(dealt)[block], copy, row]).astype(np.uint32),
     )
     return Table(*parts)  # pyright: ignore[reportArgumentType]
 
@@ -91,42 +101,86 @@ def _pick(sums: Array, block: Array, first: Array, second: Array) -> Array:
     return _take(sums.reshape(-1, width), (block * firsts + first) * seconds + second)
 
 
+def _entry(values: Array, *indices: Array) -> Array:
+    for index in indices:
+        values = lax.dynamic_index_in_dim(values, index, 0, False, allow_negative_indices=False)
+    return values
+
+
 def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> Array:
-    def block(number: Array) -> Array:
-        def step(index: Array, sums: Array) -> Array:
-            indices, weights = table.indices[number, index], table.weight_bits[number, index]
-            weights = _weights(weights, sums)
-            for term in range(TERMS):
-                sums = sums + fetch(indices[:, term]) * weights[:, term]
-            return sums
+    def add_terms(number: Array, step: Array, sums: Array) -> Array:
+        indices = _entry(table.indices, number, step)
+        weights = _weights(_entry(table.weight_bits, number, step), sums)
+        for term in range(TERMS):
+            sums = sums + fetch(indices[:, term]) * weights[:, term]
+        return sums
 
-        return lax.fori_loop(jnp.uint32(0), table.steps[number].astype(jnp.uint32), step, zeros)
+    def strand(first: int, count: int) -> Array:
+        def block(place: Array, results: Array) -> Array:
+            def stored(results: Array, sums: Array) -> Array:
+                return lax.dynamic_update_index_in_dim(
+                    results, sums, place, 0, allow_negative_indices=False
+                )
 
-    return lax.map(block, jnp.arange(len(table.steps), dtype=jnp.uint32))
+            def in_place(step: Array, results: Array) -> Array:
+                return stored(results, add(step, _entry(results, place)))
+
+            add = functools.partial(add_terms, first + place)
+            steps = _entry(table.steps, first + place)
+            # XLA shares any step among threads unless it is an update in place, and for a small
+            # step that costs five times the step itself.
+            if zeros.size < _SMALL_STEP:
+                return lax.fori_loop(np.int32(0), steps, in_place, results)
+            return stored(results, lax.fori_loop(np.int32(0), steps, add, zeros))
+
+        start = jnp.broadcast_to(zeros, (count, *zeros.shape))
+        return lax.fori_loop(np.int32(0), np.int32(count), block, start)
+
+    # XLA runs independent loops on separate cores. Splitting each step among them gains little,
+    # because the sums then travel between the cores' caches.
+    blocks, cores = len(table.steps), (os.cpu_count() or 1) // jax.local_device_count()
+    work = table.indices.size * zeros.size // table.indices.shape[2]
+    strands = max(1, min(cores, blocks, _MOST_STRANDS, work // _LEAST_WORK))
+    parts = np.array_split(np.arange(blocks, dtype=np.int32), strands)
+    return jnp.concatenate([strand(part[0], len(part)) for part in parts])
+
+
+def _side_by_side(table: Table, x: Array) -> Array:
+    """The operand's symmetric copies, (columns, copies × width)."""
+    return _take(x, table.sources.T).reshape(len(x), -1)
 
 
 def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Array, "rows width"]:
     """The product, in blocks that fit a core's cache."""
     copies, height, width = len(table.sources), table.indices.shape[2], x.shape[1]
     block, copy, row = table.slots
-    if width < _NARROW or copies == 1:
-        if copies > 1:
-            x = _take(x, table.sources.T).reshape(len(x), copies * width)
-        zeros = jnp.zeros((height, copies * width), x.dtype)
-        sums = _sum_blocks(table, lambda indices: _take(x, indices), zeros)
-        return _pick(sums.reshape(-1, height, copies, width), block, row, copy)
+    if width >= _NARROW and copies > 1:
 
-    def fetch(indices: Array) -> Array:
-        return _take(x, table.sources.at[:, indices].get(mode="promise_in_bounds"))
+        def fetch(indices: Array) -> Array:
+            return _take(x, table.sources.at[:, indices].get(mode="promise_in_bounds"))
 
-    sums = _sum_blocks(table, fetch, jnp.zeros((copies, height, width), x.dtype))
-    return _pick(sums, block, copy, row)
+        sums = _sum_blocks(table, fetch, jnp.zeros((copies, height, width), x.dtype))
+        return _pick(sums, block, copy, row)
+
+    used = copies * width
+    lanes = max(used, _LEAST_VECTOR) if used > 2 else used
+
+    def widened(x: Array) -> Array:
+        return jnp.pad(_side_by_side(table, x), ((0, 0), (0, lanes - used)))
+
+    if lanes > width:
+        # The condition always holds. It keeps XLA from computing x afresh for every copy.
+        x = lax.cond(table.steps[0] >= 0, widened, lambda x: jnp.zeros((len(x), lanes), x.dtype), x)
+    sums = _sum_blocks(
+        table, lambda indices: _take(x, indices), jnp.zeros((height, lanes), x.dtype)
+    )
+    return _pick(sums[..., :used].reshape(-1, height, copies, width), block, row, copy)
 
 
 def multiply_at_once(table: Table, x: Float[Array, "columns width"]) -> Float[Array, "rows width"]:
     """The product as one reduction, for accelerators, where a launch costs more than padding."""
     copies, height, width = len(table.sources), table.indices.shape[2], x.shape[1]
     block, copy, row = table.slots
-    x = jax.lax.optimization_barrier(_take(x, table.sources.T).reshape(len(x), copies * width))
+    x = lax.optimization_barrier(_side_by_side(table, x))
     sums = (_take(x, table.indices) * _weights(table.weight_bits, x)).sum((1, 3))
     return _pick(sums.reshape(-1, height, copies, width), block, row, copy)

@@ -1,0 +1,40 @@
+import jax
+import numpy as np
+from scipy.sparse import random_array
+
+from jaxiq.systems import SparseMatrix
+from jaxiq.systems.gather import multiply_at_once
+from jaxiq.systems.layout import plus, times
+
+rng = np.random.default_rng(1)
+SPARSE = random_array((700, 40), density=0.3, rng=rng).tolil()
+SPARSE[5] = 0
+DENSE = SPARSE.toarray().astype(np.float32)
+MATRIX = SparseMatrix.from_scipy(SPARSE).on_device()
+
+
+def test_nested_batches_and_gradients_match_a_dense_matrix():
+    x, weights = rng.random((3, 40, 5), np.float32), rng.random(700, np.float32)
+
+    def gradients(square_of):
+        score = jax.grad(lambda vector: square_of(vector).sum())
+        return jax.jit(jax.vmap(jax.vmap(score, 1)))(x)
+
+    ours = gradients(lambda v: times(plus(MATRIX @ v, weights), times(weights, MATRIX @ v)))
+    np.testing.assert_allclose(
+        ours, gradients(lambda v: (DENSE @ v + weights) * weights * (DENSE @ v)), 1e-3
+    )
+
+
+def test_the_accelerator_kernel_and_integer_input():
+    x = rng.integers(9, size=(40, 6))
+    np.testing.assert_allclose(MATRIX @ x, DENSE @ x, 1e-5)
+    at_once = jax.jit(multiply_at_once)(MATRIX.table, x.astype(np.float32))
+    np.testing.assert_allclose(at_once, DENSE @ x, 1e-5)
+
+
+def test_stacked_matrices_of_unlike_fill():
+    other = random_array((700, 40), density=0.01, rng=rng)
+    stack = SparseMatrix.stack([SparseMatrix.from_scipy(part) for part in (other, SPARSE)])
+    y = rng.random(700)
+    np.testing.assert_allclose(jax.vmap(lambda m: m.T @ y)(stack), [y @ other, y @ DENSE], 1e-5)
