@@ -1,3 +1,4 @@
+from . import ideal as ideal
 from .channels import Channels as Channels
 from .channels import DifferenceOfGaussiansChannels as DifferenceOfGaussiansChannels
 from .channels import GaborChannels as GaborChannels

@@ -1,0 +1,5 @@
+"""The ideal observer for a random background, by Hamiltonian Monte Carlo."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

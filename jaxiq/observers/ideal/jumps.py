@@ -1,0 +1,128 @@
+"""Hamiltonian Monte Carlo over lumps, with births and deaths along the trajectory.
+
+A bright lump cannot appear at once: its neighbours must make room. So a lump fades in or out
+while all of them move, and the change in total energy decides acceptance (nonequilibrium candidate
+Monte Carlo). That one move covers splits and merges of any number of lumps. With no fading it is
+plain HMC, and with no steps it is the usual reversible jump.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
+
+from .ladder import Budget, Draw, Run, climb, rungs
+from .lumps import Likelihood, Lumps, Prior, pick
+from .search import find_lumps
+
+CHAINS = 16
+_TARGET_ACCEPTANCE = 0.8
+_GOLDEN = 0.6180339887
+
+
+class Schedule(eqx.Module):
+    """The mix of moves, and the room for lumps."""
+
+    steps: Float[Array, ""]  # Leapfrog steps in an iteration, on average.
+    jumps: Int[Array, ""]  # Sudden births or deaths in an iteration.
+    fading: Float[Array, ""]  # The share of trajectories with a birth or death.
+    hops: Int[Array, ""]  # The least in the search.
+    slots: int = eqx.field(static=True)
+    grid: tuple[int, int] = eqx.field(static=True)  # Of the places where the search tries births.
+
+
+def _kinetic(_: None, momentum: Array) -> Array:
+    return (momentum * momentum).sum() / 2
+
+
+def move(
+    key: PRNGKeyArray,
+    lumps: Lumps,
+    exact: Likelihood,
+    guide: Likelihood,
+    prior: Prior,
+    offsets: Array,
+    step_size: Float[Array, " chains"],
+    steps: Int[Array, ""],
+    fading: Float[Array, ""],
+) -> tuple[Lumps, Float[Array, " chains"], Array]:
+    """One Metropolis move of every chain. `guide` gives the forces, and `exact` the acceptance.
+
+    Returns the lumps, the log of the Metropolis ratio, and which chains tried no birth or death.
+    """
+    slots, chains = lumps.alive.shape
+    chance = jax.random.uniform(key, (3 * slots + 4, chains), minval=1e-7)
+    place, kind, luck, order, speed = jnp.split(chance, [2, 3, 4, slots + 4])
+    momentum = jax.scipy.special.ndtri(speed).reshape(lumps.centres.shape)
+
+    born = pick(order, ~lumps.alive & (kind < fading / 2))
+    dying = pick(order, lumps.alive & (kind > 1 - fading / 2))
+    alive = lumps.alive ^ born ^ dying
+    count = lumps.alive.sum(0)
+    odds = jnp.where(born.any(0), prior.count / (count + 1), 1)
+    odds *= jnp.where(dying.any(0), count / prior.count, 1)
+    centres = jnp.where(born, (2 * place[:, None] - 1) * prior.reach, lumps.centres)
+
+    def leap(number: Array, carry: tuple) -> tuple:
+        # Step 0 has no length: it only finds the first force.
+        progress = number / steps
+        weights = lumps.alive * (1 - progress) + alive * progress
+        _, update = velocity_verlet(
+            lambda centres: guide.potential(prior.reflect(centres), weights, offsets), _kinetic
+        )
+        centres, momentum, slope = carry
+        state = update(step_size * (number > 0), None, IntegratorState(centres, momentum, 0, slope))
+        return state.z, state.r, state.z_grad
+
+    start = centres, momentum, jnp.zeros_like(centres)
+    centres, final, _ = jax.lax.fori_loop(0, steps + (steps > 0), leap, start)
+    centres = prior.reflect(centres)
+    proposal = Lumps(centres, alive, *exact(centres, alive))
+    gain = proposal.log_density(offsets) - lumps.log_density(offsets) + jnp.log(odds)
+    gain += (momentum**2 - final**2).sum((0, 1)) / 2
+    gain = jnp.where(jnp.isnan(gain), -jnp.inf, gain)
+    return proposal.where(jnp.log(luck[0]) < gain, lumps), gain, ~(born | dying).any(0)
+
+
+def sample_lumps(
+    key: PRNGKeyArray,
+    exact: Likelihood,
+    guide: Likelihood,
+    prior: Prior,
+    schedule: Schedule,
+    budget: Budget,
+) -> Run:
+    """Search for the lumps of one data set, and sample from there."""
+    search_key, key = jax.random.split(key)
+    heights, hops = rungs(CHAINS)[:, 0] * budget.bridge, schedule.hops * (budget.blocks > 0)
+    lumps, finders = find_lumps(
+        search_key, guide, prior, heights, schedule.slots, schedule.grid, hops
+    )
+    if guide is not exact:
+        lumps = Lumps(lumps.centres, lumps.alive, *exact(lumps.centres, lumps.alive))
+
+    def step(
+        key: PRNGKeyArray, iteration: Array, state: tuple, offsets: Array, warming: Array
+    ) -> tuple[tuple, Draw]:
+        lumps, step_size = state
+        # Trajectories of one length would resonate with some of the posterior's oscillations.
+        steps = jnp.ceil(schedule.steps * (0.5 + iteration * _GOLDEN % 1)).astype(int)
+        sizes = step_size * (0.7 + 0.6 * ((jnp.arange(CHAINS) + iteration) * 2**0.5 % 1))
+
+        def one(number: Array, carry: tuple) -> tuple:
+            last = number == schedule.jumps
+            plan = steps * last, jnp.where(last, schedule.fading, 1)
+            fold = jax.random.fold_in(key, number)
+            return move(fold, carry[0], exact, guide, prior, offsets, sizes, *plan)
+
+        start = lumps, jnp.zeros(CHAINS), jnp.zeros(CHAINS, bool)
+        lumps, gain, plain = jax.lax.fori_loop(0, schedule.jumps + 1, one, start)
+        excess = jnp.exp(jnp.minimum(gain, 0)) - _TARGET_ACCEPTANCE
+        excess = (plain * excess).sum() / (plain.sum() + 1)
+        step_size *= jnp.exp(warming * excess * 2 / jnp.sqrt(iteration + 2))
+        shares = jnp.stack([plain & (gain < -1000), lumps.alive.all(0)]).mean(1, dtype=gain.dtype)
+        return (lumps, jnp.minimum(step_size, prior.width)), Draw(lumps.fit, lumps.ratio, *shares)
+
+    step_size = 0.7 * prior.width / jnp.sqrt(prior.strength + 1)
+    return climb(step, key, (lumps, step_size), CHAINS, budget)._replace(finders=finders)

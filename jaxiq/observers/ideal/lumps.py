@@ -1,0 +1,69 @@
+"""The posterior of a lumpy background: an unknown number of lumps in a fixed number of slots."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .fits import Fit, Pair
+from .ladder import bias
+
+
+class Lumps(NamedTuple):
+    """The background of each chain, and its fit to the data."""
+
+    centres: Float[Array, "2 slots chains"]
+    alive: Bool[Array, "slots chains"]
+    fit: Float[Array, " chains"]
+    ratio: Float[Array, " chains"]
+
+    def log_density(self, offsets: Array) -> Float[Array, " chains"]:
+        """The log likelihood in the ladder's mixture."""
+        return self.fit + bias(self.ratio, offsets)
+
+    def where(self, chosen: Bool[Array, " chains"], other: "Lumps") -> "Lumps":
+        """These lumps in the chosen chains, and the other's elsewhere."""
+        return Lumps(*(jnp.where(chosen, *pair) for pair in zip(self, other, strict=True)))
+
+
+class Likelihood(eqx.Module):
+    """`spread(centres, weights)` gives the lumps' mean data, and `fit` compares the data to it."""
+
+    spread: Callable[[Array, Array], Array]
+    fit: Fit
+
+    def __call__(self, centres: Array, weights: Array) -> Pair:
+        return self.fit(self.spread(centres, weights.astype(centres.dtype)))
+
+    def potential(self, centres: Array, weights: Array, offsets: Array) -> Float[Array, ""]:
+        """Minus the log likelihood in the ladder's mixture, summed over the chains."""
+        fit, ratio = self(centres, weights)
+        return -(fit + bias(ratio, offsets)).sum()
+
+
+class Prior(eqx.Module):
+    """A Poisson number of lumps, of mean `count`, uniform within ±`reach` of the origin (y, x).
+
+    `width` is a lump's deviation in the data, and `strength` is (width / error)², for the error
+    with which the data place a lone lump. These two guide the sampler, but do not change its
+    target.
+    """
+
+    count: Float[Array, ""]
+    reach: Float[Array, "2 1 1"]
+    width: Float[Array, ""]
+    strength: Float[Array, ""]
+
+    def reflect(self, centres: Array) -> Array:
+        """Fold centres into the field, as if they had bounced off its walls."""
+        turns = jnp.round(centres / (2 * self.reach))
+        odd = turns - 2 * jnp.floor(turns / 2)
+        return (centres - 2 * self.reach * turns) * (1 - 2 * odd)
+
+
+def pick(scores: Float[Array, "options chains"], allowed: Array) -> Bool[Array, "options chains"]:
+    """Mark the allowed option of highest score in each chain, if it has any."""
+    best = jnp.where(allowed, scores, -jnp.inf).argmax(0)
+    return (jnp.arange(len(scores))[:, None] == best) & allowed
