@@ -1,5 +1,6 @@
 """A 2-D PET scanner."""
 
+import copy
 import math
 
 import equinox as eqx
@@ -167,22 +168,20 @@ class PET2D(Tomograph):
         count = whole_number("subsets", count, most=self.rays.angles)
         split = None if self.transmission is None else split_views(self.transmission, count)
         blank = jax.tree.map(lambda _: None, self)
-
-        def replaced(system: PET2D, *parts: object) -> PET2D:
-            return eqx.tree_at(
-                lambda pet: (pet.matrix, pet.transmission), system, parts, is_leaf=_is_none
-            )
-
-        stacked = replaced(blank, subset_matrices(self.rays, count), split)
-        return Subsets(stacked, replaced(self, blank.matrix, None))
+        return Subsets(
+            blank._with(matrix=subset_matrices(self.rays, count), transmission=split),
+            self._with(matrix=blank.matrix, transmission=None),
+        )
 
     def geometric(self) -> "PET2D":
-        rays = self.rays
-        return PET2D(rays.shape, rays.spacing_mm, rays.bins, rays.angles, bin_mm=rays.bin_mm)
+        rays = self.rays._replace(nodes=1, node_mm=1.0, pixel_driven=True)
+        absent = dict.fromkeys(("transmission", "blur", "tof_fwhm_ps"))
+        return self._with(rays=rays, matrix=ray_matrix(rays), **absent)
 
-
-def _is_none(leaf: object) -> bool:
-    return leaf is None
+    def _with(self, **fields: object) -> "PET2D":
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed
 
 
 def _time_bins(diagonal_mm: float, fwhm_ps: ArrayLike, bins: int | None) -> int:

@@ -11,7 +11,11 @@ from .sparse import SparseMatrix
 
 
 class Rays(NamedTuple):
-    """A geometry. With several `nodes`, a ray's sum is shared among points along it."""
+    """A geometry. With several `nodes`, a ray's sum is shared among points along it.
+
+    `pixel_driven` shares each pixel between its two nearest bins instead, so that the transpose
+    interpolates, as filtered back-projection needs.
+    """
 
     shape: tuple[int, int]
     spacing_mm: tuple[float, float]
@@ -20,6 +24,7 @@ class Rays(NamedTuple):
     angles: int
     nodes: int = 1
     node_mm: float = 1.0
+    pixel_driven: bool = False
 
 
 def _symmetries(rays: Rays, count: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, bool]]:
@@ -61,6 +66,8 @@ def _entries(rays: Rays, views: np.ndarray, pixels: np.ndarray) -> tuple[np.ndar
     centre = (x * cos + y * sin) / rays.bin_mm + (rays.bins - 1) / 2
     # A bin wider than a pixel averages several rays, so that no pixel falls between them.
     lines = int(np.ceil(rays.bin_mm / min(dx, dy) - 1e-9))
+    if rays.pixel_driven:
+        half_base, lines = np.ones_like(cos), 1
     offsets = (np.arange(lines) + 0.5) / lines - 0.5
     reach = half_base + offsets[-1]
     first = np.floor(centre - reach).astype(np.int32) + 1

@@ -74,7 +74,7 @@ _product.def_abstract_eval(_shape)
 _product.def_impl(jax.jit(_product.bind, static_argnames="shapes"))
 mlir.register_lowering(_product, _lowering(multiply_at_once))
 mlir.register_lowering(_product, _lowering(multiply_on_cpu), platform="cpu")
-ad.defjvp(_product, _jvp)
+ad.defjvp(_product, _jvp, *[None] * (2 * _PARTS))
 ad.primitive_transposes[_product] = _transpose
 batching.primitive_batchers[_product] = _batch
 
