@@ -15,7 +15,8 @@ from ..records import InputError
 __all__ = ["Finding", "localized", "scan"]
 
 # Transforms of this many voxels at a time stay in a processor's cache.
-_CHUNK_VOXELS = 2**18
+_CHUNK_VOXELS = 2**16
+_UNROLL = 4
 
 
 class Finding(NamedTuple):
@@ -36,11 +37,12 @@ def _search_box(mask: ArrayLike) -> tuple[tuple[int, int], ...]:
 
 
 def _best(scores: Array, allowed: Array) -> tuple[Array, Array]:
-    flat = jnp.where(allowed, scores, -jnp.inf).reshape(len(scores), -1)
-    top = flat.max(1)
-    # Two plain reductions are several times faster than argmax.
-    places = jnp.arange(flat.shape[1], dtype=jnp.int32)
-    return top, jnp.where(flat == top[:, None], places, places[-1]).min(1)
+    """Each image's top allowed score and its flat index. Argmax is slow, so it sees little."""
+    grid = jnp.where(allowed, scores, -jnp.inf).reshape(len(scores), len(allowed), -1)
+    column = grid.max(1).argmax(1)
+    line = jnp.take_along_axis(scores.reshape(grid.shape), column[:, None, None], 2)[..., 0]
+    line = jnp.where(allowed.reshape(grid.shape[1:]).T[column], line, -jnp.inf)
+    return line.max(1), line.argmax(1) * grid.shape[2] + column
 
 
 @eqx.filter_jit
@@ -63,21 +65,34 @@ def _scan(
     spectrum = jnp.fft.fftn(jnp.roll(jnp.pad(template.astype(dtype), padding), shifts, axes)).conj()
     allowed = mask[tuple(slice(*ends) for ends in box)] != 0
 
-    def search(chunk: Array) -> tuple[Array, Array]:
-        # Two real images share one complex transform.
-        packed = jnp.fft.fftn(jax.lax.complex(chunk[0], chunk[1]), lengths, axes)
-        scores = jnp.fft.ifftn(packed * spectrum, axes=axes)[..., *kept]
-        halves = zip(_best(scores.real, allowed), _best(scores.imag, allowed), strict=True)
-        return tuple(jnp.stack(pair) for pair in halves)  # pyright: ignore[reportReturnType]
+    if background.ndim > mask.ndim:
+        images, background = images - background, jnp.zeros((), dtype)
+    batch = images.shape[: -mask.ndim]
+    images, background = images.reshape(-1, *mask.shape), jnp.broadcast_to(background, mask.shape)
 
-    residual = (images.astype(dtype) - background)[..., *read]
-    batch, window = residual.shape[: -mask.ndim], residual.shape[-mask.ndim :]
-    count = math.prod(batch)
-    chunks = math.ceil(count / max(2, _CHUNK_VOXELS // math.prod(lengths)))
-    pairs = math.ceil(count / chunks / 2)
-    spare = [(0, 2 * chunks * pairs - count)] + [(0, 0)] * mask.ndim
-    stacked = jnp.pad(residual.reshape(count, *window), spare).reshape(chunks, 2, pairs, *window)
-    score, place = (part.ravel()[:count].reshape(batch) for part in jax.lax.map(search, stacked))
+    # Each image of the first half shares a complex transform with one of the second.
+    count, half = len(images), (len(images) + 1) // 2
+    size = min(half, max(1, _CHUNK_VOXELS // math.prod(lengths)))
+
+    def search(_: None, start: Array) -> tuple[None, tuple[Array, Array]]:
+        first, second = (
+            jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read].astype(dtype)
+            - background[*read]
+            for at in (start, start + count - half)
+        )
+        packed = jnp.fft.fftn(jax.lax.complex(first, second), lengths, axes)
+        scores = jnp.fft.ifftn(packed * spectrum, axes=axes)[:, *kept]
+        real, imaginary = _best(scores.real, allowed), _best(scores.imag, allowed)
+        return None, jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
+
+    # The last chunk overlaps the one before. Unrolled chunks run on several cores at once.
+    starts = np.minimum(np.arange(0, half, size), half - size)
+    _, found = jax.lax.scan(
+        search, None, starts, unroll=_UNROLL if len(starts) >= 2 * _UNROLL else 1
+    )
+    numbers = starts[:, None, None] + np.array([[0], [count - half]]) + np.arange(size)
+    order = np.unique(numbers, return_index=True)[1]
+    score, place = (part.ravel()[order].reshape(batch) for part in found)
     corner = jnp.array([low for low, _ in box])
     return Finding(score, jnp.stack(jnp.unravel_index(place, allowed.shape), -1) + corner)
 

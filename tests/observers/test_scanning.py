@@ -35,6 +35,16 @@ def test_a_scan_equals_brute_force(shape, width, box):
         assert tuple(found.position[index]) == position
 
 
+def test_every_image_of_a_large_batch_keeps_its_place():
+    rng = np.random.default_rng(1)
+    places = rng.integers(0, 100, (211, 2))
+    images = np.zeros((211, 100, 100), np.float32)
+    images[np.arange(211), *places.T] = 1 + np.arange(211)
+    found = scan(np.ones((1, 1)), images, np.ones((100, 100), bool), background=0.0)
+    np.testing.assert_array_equal(found.position, places)
+    np.testing.assert_allclose(found.score, 1 + np.arange(211), rtol=1e-4)
+
+
 def test_a_scan_runs_under_vmap_with_a_traced_mask_and_has_the_template_as_gradient():
     template = np.outer([1.0, 2, 1], [1.0, 3, 2])
     images = np.zeros((2, 8, 9), np.float32)
