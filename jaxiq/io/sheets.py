@@ -64,14 +64,14 @@ def read_text(path: Path) -> str:
 
 
 def _separator(text: str) -> str:
-    """The separator that frees the most numbers, and then gives the most rows of one width."""
+    """The separator that frees the most numbers, and then splits most rows alike."""
     lines = [line[:10_000] for line in islice(filter(str.strip, io.StringIO(text)), 200)]
 
-    def merit(separator: str) -> tuple[int, int]:
+    def merit(separator: str) -> tuple[int, bool]:
         rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
         rows = [row for row in rows if len(row) > 1]
         numbers = sum(parse_number(cell.strip()) is not None for row in rows for cell in row)
-        return numbers, max(Counter(map(len, rows)).values(), default=0)
+        return numbers, 2 * max(Counter(map(len, rows)).values(), default=0) > len(lines)
 
     best = max(_SEPARATORS, key=merit)
     return best if any(best in line for line in lines) else ","

@@ -18,7 +18,7 @@ __all__ = ["Table", "read_table"]
 
 _HEADER_WITHIN = 100
 _SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "."}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?", "."}
 
 
 def name_key(name: str) -> str:
@@ -109,8 +109,11 @@ class Table:
             spelling[cell] = first.setdefault(label_key(name), name)
         return np.array([spelling[cell] for cell in cells])
 
-    def numbers(self, column: str) -> np.ndarray:
-        """A column as (rows,) finite float64. Any other cell is an error that names its row."""
+    def numbers(self, column: str, missing: bool = False) -> np.ndarray:
+        """A column as (rows,) finite float64. Any other cell is an error that names its row.
+
+        With `missing`, a cell that is blank, "NA" or a dash is NaN instead.
+        """
         cells = self.texts(column)
         if self.separator in (",", "") and "_" not in "".join(cells):
             try:
@@ -122,6 +125,9 @@ class Table:
         distinct = dict.fromkeys(cells)
         marks, parsed = decimal_marks(distinct), {}
         for cell in distinct:
+            if missing and cell.casefold() in _MISSING:
+                parsed[cell] = np.nan
+                continue
             mark = doubtful_mark(cell)
             parsed[cell] = parse_number(cell, mark and self._decimal(column, cell, mark, marks))
             if parsed[cell] is None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import expit, logit, stdtr, stdtrit
 
 from ..records import Estimate, InputError
 
@@ -83,26 +83,26 @@ def bounded_estimate(
 ) -> Estimate:
     """The estimate of an area or a proportion, with an interval inside [0, 1] that has a width.
 
-    The symmetric interval is the published one, and is used where it holds: when a proportion
-    with this variance would rest on 10 failures and 10 successes (5 for a value `averaged` over
-    readers). Elsewhere the variance shrinks with the distance to the bound, so a score interval
-    takes it at each candidate truth.
+    The symmetric interval is the one that other programs give, and is used while a proportion
+    with this variance would rest on 10 failures and 10 successes, from 30 cases a class (on 7,
+    for a value `averaged` over readers). Otherwise it covers too seldom, and the logit's is used.
+    Data with no variance get a score interval from a model of it, and no data get a limit nearer
+    to a bound than perfect data would.
 
     `sizes` are the independent units in the two classes of an area, or in a proportion.
     """
     reach, error = critical_value(level, freedom), np.sqrt(variance)
-    room = min(value, 1 - value)
-    if variance > NO_VARIANCE:
-        events = room * value * (1 - value) / variance
-        if events >= (5 if averaged else 10) and reach * error < room:
-            return Estimate.from_error(
-                value, error, method, degrees_of_freedom=freedom, level=level
-            )
-    if variance > NO_VARIANCE and room > 0:
-        ratio = variance / _model_variance(value, sizes)
-        reach *= np.sqrt(ratio if averaged else max(ratio, 1))
-    low, high = (_score_limit(value, bound, reach, sizes) for bound in (0.0, 1.0))
-    return Estimate(value, error, low, high, f"{method}, score interval", level)
+    room, normal = min(value, 1 - value), critical_value(level)
+    if variance <= NO_VARIANCE or room <= 0:
+        low, high = (_score_limit(value, bound, normal, sizes) for bound in (0.0, 1.0))
+        return Estimate(value, error, low, high, f"{method}, score interval", level)
+    events = room * value * (1 - value) / variance
+    if reach * error < room and (events >= 7 if averaged else events >= 10 and min(sizes) >= 30):
+        return Estimate(value, error, value - reach * error, value + reach * error, method, level)
+    low, high = expit(logit(value) + np.array([-reach, reach]) * error / (value * (1 - value)))
+    nearest = _score_limit(0.0, 1.0, normal, sizes)
+    low, high = min(low, 1 - nearest), max(high, nearest)
+    return Estimate(value, error, low, high, f"{method}, logit interval", level)
 
 
 def compare(

@@ -124,8 +124,10 @@ def _notes(analysis: RatingsAnalysis, words: _Wording) -> list[str]:
                 f"{subject} is below chance. Higher ratings are taken to mean signal "
                 "present; if they mean the opposite, reverse them."
             )
-        if modality.estimate.method.endswith("score interval"):
-            notes.append(f"{subject} rests on few errors or cases, so it has a score interval.")
+        if modality.estimate.method.endswith("interval"):
+            notes.append(
+                f"{subject} rests on few errors or cases, so its interval is not symmetric."
+            )
     if any("no variance" in each.comparison.difference.method for each in differences):
         notes.append("A difference showed no variance, so its error comes from the two intervals.")
     return notes

@@ -65,7 +65,7 @@ def test_perfect_separation_has_an_interval_that_narrows_with_cases():
 
 def test_the_interval_rises_with_the_area_all_the_way_to_one():
     lows = [roc.auc(np.arange(20), np.arange(20) + shift + 0.5).low for shift in range(8, 20)]
-    assert (np.diff(lows) > 0).all()
+    assert (np.diff(lows) > -1e-12).all() and lows[-1] > lows[0] + 0.2
 
 
 def test_two_perfect_conditions_on_few_cases_do_not_show_non_inferiority():

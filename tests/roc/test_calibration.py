@@ -41,7 +41,8 @@ def test_reader_studies_hold_their_level(roe_metz, design, readers, per_class, s
 
     def trial(rng):
         ours = roc.analyse_ratings(model(rng, readers, per_class, design))
-        return covers(ours.modalities[0].estimate, model.areas[0]), ours.test.p < 0.05
+        covered = [covers(each.estimate, model.areas[0]) for each in ours.modalities]
+        return np.mean(covered), ours.test.p < 0.05
 
     rates(trial, covers=COVERS, rejects=REJECTS)
 
@@ -68,9 +69,13 @@ def test_one_observers_area_is_covered(per_class, area):
         new, old = (
             shift + (rng.normal(size=(2, 2, per_class)) + rng.normal(size=(2, per_class))) / 2**0.5
         )
-        return covers(roc.auc(*new), area), roc.auc_difference(new, old, paired=True).p < 0.05
+        covered = [covers(roc.auc(*each), area) for each in (new, old)]
+        return np.mean(covered), roc.auc_difference(new, old, paired=True).p < 0.05
 
-    rates(trial, covers=COVERS, rejects=(0, 0.07))
+    # Perfect scores on 20 + 20 cases bound the area at 0.91, so a truth above that is never
+    # below an interval, and coverage errs on the safe side.
+    beyond_reach = area > roc.auc(range(per_class), range(per_class, 2 * per_class)).low
+    rates(trial, covers=(0.95, 1) if beyond_reach else COVERS, rejects=(0, 0.07))
 
 
 def test_clustered_partial_binormal_and_lroc_areas_are_covered():

@@ -75,7 +75,7 @@ def test_van_dyke_sensitivity_and_binormal_areas(published):
     theirs = expected["published"]["or_binormal_jackknife"]
     ours = roc.analyse_ratings(ratings, merit="binormal_auc")
     assert [each.estimate.value for each in ours.modalities] == approx(theirs["auc"], abs=2e-7)
-    # Their 1,140 refits stop short of the maximum, and some are degenerate.
+    # The test rests on refits at and near degeneracy, and agrees to 3 digits only.
     assert (ours.test.f, ours.test.df2, ours.test.p) == approx(
         [theirs[key] for key in ("F", "df2", "p")], rel=1e-3
     )
