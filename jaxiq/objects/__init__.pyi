@@ -2,6 +2,8 @@ from .backgrounds import Background as Background
 from .backgrounds import ClusteredLumpyBackground as ClusteredLumpyBackground
 from .backgrounds import GaussianField as GaussianField
 from .backgrounds import LumpyBackground as LumpyBackground
+from .cardiac import CardiacPhantom as CardiacPhantom
+from .cardiac import cardiac_phantom as cardiac_phantom
 from .chains import MarkovChain as MarkovChain
 from .fields import IsingField as IsingField
 from .lesions import round_lesion as round_lesion

@@ -7,11 +7,13 @@ from .blur import Blur as Blur
 from .blur import GaussianBlur as GaussianBlur
 from .blur import PETBlur as PETBlur
 from .cameras import PlanarCamera as PlanarCamera
+from .collimator import Collimator as Collimator
 from .events import EventList as EventList
 from .listmode import ListModeSystem as ListModeSystem
 from .pet import PET2D as PET2D
 from .photons import PhotonCounter as PhotonCounter
 from .poisson import poisson_counts as poisson_counts
 from .sparse import SparseMatrix as SparseMatrix
+from .spect import SPECT as SPECT
 from .thinning import insert_lesion as insert_lesion
 from .thinning import thin as thin

@@ -1,0 +1,142 @@
+"""The geometry of a turning camera: where each voxel lands, and the path that its photons take."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.sparse import coo_array
+
+from .sparse import SparseMatrix
+
+# Depths are spaced for a general-purpose collimator, whose width grows as (depth + 35 mm) × 0.06.
+# Every collimator's variance is nearly linear in (depth + 35 mm)², so the weights suit them all.
+_LENGTH_MM, _SLOPE = 35.0, 0.06
+# Mixing two Gaussians whose widths differ by the share e narrows the FWHM by up to 0.83 e².
+_NARROWING, _NARROWING_SHARE, _NARROWING_BINS = 0.83, 0.012, 0.12
+
+
+class Orbit(NamedTuple):
+    """A slice's grid and the camera's positions, in the conventions of `SPECT`."""
+
+    shape: tuple[int, int]
+    spacing_mm: tuple[float, float]
+    angles_deg: tuple[float, ...]
+    radii_mm: tuple[float, ...]
+    bins: int
+    bin_mm: float
+    depths_mm: tuple[float, ...] = ()
+    """The planes that share the voxels between them. With none, there is one, and no blur."""
+
+    @property
+    def reach_mm(self) -> float:
+        """From the axis to the centre of a corner voxel."""
+        return math.hypot(*((np.array(self.shape) - 1) * self.spacing_mm)) / 2
+
+    @property
+    def margin(self) -> int:
+        """Bins added to each side of a plane, for the voxels that blur in from beyond the edge."""
+        needed = (self.reach_mm + max(self.spacing_mm) / 2) / self.bin_mm - self.bins / 2
+        return max(math.ceil(needed), 0) if self.depths_mm else 0
+
+
+def plane_depths(orbit: Orbit, count: int | None = None) -> tuple[float, ...]:
+    """Distances from the collimator that span the grid, closer where the blur changes faster.
+
+    By default they are enough to keep the FWHM within 1.2% or 0.12 bins, whichever is more.
+    """
+    near = max(min(orbit.radii_mm) - orbit.reach_mm, 0)
+    depths = np.linspace(near, max(orbit.radii_mm) + orbit.reach_mm + 1e-3, 1001)
+    width = np.hypot(_SLOPE * (depths + _LENGTH_MM), 1.2 * orbit.bin_mm)
+    error = np.maximum(_NARROWING_SHARE, _NARROWING_BINS * orbit.bin_mm / width)
+    steps = np.cumsum(
+        np.diff(np.log(width), prepend=np.log(width[0])) / np.sqrt(error / _NARROWING)
+    )
+    count = count or max(math.ceil(steps[-1]), 1) + 1
+    return tuple(np.interp(np.linspace(0, steps[-1], count), steps, depths).tolist())
+
+
+def _view_matrix(orbit: Orbit, angle_deg: float, radius_mm: float) -> SparseMatrix:
+    """(plane × bin, y × x): each voxel's share in the bins that it covers, on its two planes."""
+    (dy, dx), width = orbit.spacing_mm, orbit.bins + 2 * orbit.margin
+    y, x = (np.indices(orbit.shape).reshape(2, -1).T - (np.array(orbit.shape) - 1) / 2).T
+    cos, sin = np.round([math.cos(math.radians(angle_deg)), math.sin(math.radians(angle_deg))], 12)
+    # Footprints that tile along a row or a column keep counts, and leave no ripple at 45°.
+    footprint = max(abs(dx * cos), abs(dy * sin)) / orbit.bin_mm
+    left = (x * dx * cos + y * dy * sin) / orbit.bin_mm + (width - footprint) / 2
+    edges = np.floor(left) + np.arange(math.ceil(footprint) + 2)[:, None]
+    shares, bins = np.diff(np.clip((edges - left) / footprint, 0, 1), axis=0), edges[:-1]
+    shares = np.where((bins >= 0) & (bins < width) & (shares > 1e-9), shares, 0)
+    if orbit.depths_mm:
+        depth = np.maximum(radius_mm - x * dx * sin + y * dy * cos, 0)
+        squares = (np.array(orbit.depths_mm) + _LENGTH_MM) ** 2
+        plane = np.interp((depth + _LENGTH_MM) ** 2, squares, np.arange(len(squares)))
+        nearer = np.minimum(np.floor(plane), len(squares) - 2)
+        shares = np.concatenate([shares * (1 - plane + nearer), shares * (plane - nearer)])
+        bins = np.concatenate([bins + nearer * width, bins + (nearer + 1) * width])
+    kept = shares > 0
+    entries = shares[kept], (bins[kept].astype(np.int32), np.nonzero(kept)[1])
+    size = max(len(orbit.depths_mm), 1) * width, len(x)
+    return SparseMatrix.from_scipy(coo_array(entries, shape=size))
+
+
+@functools.lru_cache(maxsize=4)
+def view_matrices(orbit: Orbit) -> SparseMatrix:
+    """The stacked matrices of all views."""
+    positions = zip(orbit.angles_deg, orbit.radii_mm, strict=True)
+    return SparseMatrix.stack([_view_matrix(orbit, *position) for position in positions])
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def transmissions(
+    attenuation_per_cm: Float[Array, "z y x"],
+    spacing_mm: tuple[float, float],
+    angles_deg: tuple[float, ...],
+) -> Float[Array, "view yx z"]:
+    """The share of the photons from each voxel's centre that leave the grid towards the camera.
+
+    Parallel rays, a voxel apart, sum the map row by row or column by column from the camera's
+    side, interpolating linearly (Joseph 1982). A voxel lies between two of them.
+    """
+    slices, *shape = attenuation_per_cm.shape
+    size, angles, views = max(shape), np.radians(angles_deg), np.arange(len(angles_deg))
+    towards = np.stack([-np.cos(angles), np.sin(angles)], 1) / spacing_mm
+    axes = np.abs(towards).argmax(1)
+    lead, side = towards[views, axes], towards[views, 1 - axes]
+    # Zeros around the map let rays run off it.
+    padded = jnp.pad(attenuation_per_cm, [(0, 0), *((1, size + 1 - n) for n in shape)])
+    padded = padded.reshape(slices, -1).T
+
+    def between(values: Array, index: Array, position: Array, stride: Array, last: int) -> Array:
+        position = jnp.clip(position, 0, last)
+        below = jnp.minimum(jnp.floor(position), last - 1)
+        index, share = index + below.astype(int) * stride, (position - below)[..., None]
+        first, second = (
+            values.at[i].get(mode="promise_in_bounds") for i in (index, index + stride)
+        )
+        return first + share * (second - first)
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def view(ray: tuple[Array, ...]) -> Array:
+        by_columns, backwards, drift, step_cm = ray
+        along, across = jnp.where(by_columns, 1, size + 2), jnp.where(by_columns, size + 2, 1)
+        first = jnp.where(drift > 0, size - 1, 0)
+
+        def step(path: Array, count: Array) -> tuple[Array, Array]:
+            line = 1 + jnp.where(backwards, size - 1 - count, count)
+            position = jnp.arange(2 * size) - first + count * drift + 1
+            half = step_cm / 2 * between(padded, line * along, position, across, size + 1)
+            return path + 2 * half, path + half
+
+        start = jnp.zeros((2 * size, slices), padded.dtype)
+        paths = jax.lax.scan(step, start, jnp.arange(size))[1].reshape(-1, slices)
+        y, x = jnp.divmod(jnp.arange(math.prod(shape)), shape[1])
+        line, place = jnp.where(by_columns, x, y), jnp.where(by_columns, y, x)
+        count = jnp.where(backwards, size - 1 - line, line)
+        position = place + first - count * drift
+        return jnp.exp(-between(paths, count * 2 * size, position, jnp.ones((), int), 2 * size - 1))
+
+    return jax.lax.map(view, (axes == 1, lead > 0, -side / abs(lead), 0.1 / abs(lead)))

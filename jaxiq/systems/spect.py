@@ -1,0 +1,297 @@
+"""A parallel-hole SPECT camera in 3-D."""
+
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ..records import InputError
+from .acquisition import Acquisition
+from .base import Subsets, Tomograph, is_traced, parameter, whole_number
+from .blur import FWHM_PER_SIGMA, gaussian_taps
+from .collimator import Collimator
+from .orbit import Orbit, plane_depths, transmissions, view_matrices
+from .sparse import SparseMatrix
+
+__all__ = ["SPECT"]
+
+_MOST_PIXEL_VIEWS, _MOST_FACTORS = 256**2 * 512, 2**31
+_TC99M_PHOTONS = 0.885
+_BLIND = -1
+
+Blurs = tuple[Float[Array, "plane z z"], Float[Array, "bin plane_bin"]]
+
+
+class SPECT(Tomograph):
+    """The photons that a parallel-hole camera detects, (angle, z, bin), from a (z, y, x) image.
+
+    A voxel's value is the number of photons that it emits during one view; `acquisition` turns
+    activity and time into those. With no collimator, views are line integrals in value × mm.
+
+    **Axes** are DICOM's: x grows towards the patient's left, y towards the back and z towards the
+    head. The camera turns about the line along z through the middle of the grid.
+
+    **An angle** says where the detector is: in front of the patient at 0°, on the left at 90° and
+    behind at 180°. It lies in the direction (x, y) = (sin θ, −cos θ), so angles grow clockwise as
+    seen from the feet. **Bins** grow along (cos θ, sin θ), centred on the axis, and row z faces
+    slice z.
+
+    Each voxel is shared between the two nearest of a few planes, and each plane is blurred by the
+    collimator's Gaussian at its depth. Voxels beyond the collimator's face count as lying on it.
+    There is no scatter or septal penetration.
+
+    Args:
+        shape: (slices, rows, columns). Rows × columns × views may be at most 256² × 512.
+        voxel_mm: a voxel's side, or its (z, y, x) sides.
+        angles_deg: (views,) in any order.
+        radius_mm: from the axis to the collimator's face; one value, or (views,) for a contoured
+            orbit.
+        attenuation_per_cm: (z, y, x), at the photons' energy. Its factors take 4 bytes for each
+            voxel and view, up to 8.6 GB.
+        collimator: sets the blur and the sensitivity.
+        bins: by default, as many as span the slice's longer side.
+        bin_mm: by default the shorter of a voxel's y and x sides.
+        planes: by default, enough for a point's FWHM to be within about 1.2% or 0.12 bins.
+    """
+
+    collimator: Collimator | None
+    transmission: Float[Array, "view yx z"] | None
+    matrices: SparseMatrix
+    # A subset shares all tables with its scanner, names its own views, and has its blurs ready.
+    views: Array | None
+    blurs: Blurs | None
+    orbit: Orbit = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
+    spacing_mm: tuple[float, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        voxel_mm: float | Sequence[float],
+        angles_deg: ArrayLike | Sequence[float],
+        radius_mm: ArrayLike | Sequence[float],
+        attenuation_per_cm: ArrayLike | None = None,
+        collimator: Collimator | None = None,
+        *,
+        bins: int | None = None,
+        bin_mm: float | None = None,
+        planes: int | None = None,
+    ) -> None:
+        if np.shape(shape) != (3,):
+            raise InputError(f"SPECT images a volume, so shape must be (z, y, x); got {shape}.")
+        self.shape = tuple(whole_number("shape", size) for size in shape)
+        self.spacing_mm = _lengths("voxel_mm", voxel_mm, 3, "axis (z, y, x)")
+        orbit = _orbit(self.shape, self.spacing_mm, angles_deg, radius_mm, bins, bin_mm)
+        if collimator is not None:
+            planes = None if planes is None else whole_number("planes", planes, 2, 128)
+            orbit = orbit._replace(depths_mm=plane_depths(orbit, planes))
+        self.orbit, self.collimator = orbit, collimator
+        self.transmission, self.views, self.blurs = None, None, None
+        if attenuation_per_cm is not None:
+            attenuation = _attenuation(attenuation_per_cm, self.shape, len(orbit.angles_deg))
+            self.transmission = transmissions(attenuation, orbit.spacing_mm, orbit.angles_deg)
+        self.matrices = view_matrices(orbit)
+
+    @property
+    def angles_deg(self) -> tuple[float, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The angles of the whole scanner's views."""
+        return self.orbit.angles_deg
+
+    @property
+    def bin_mm(self) -> float:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The distance between bins."""
+        return self.orbit.bin_mm
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        """(angle, z, bin)."""
+        views = self.angles_deg if self.views is None else self.views
+        return len(views), self.shape[0], self.orbit.bins
+
+    def acquisition(
+        self,
+        time_s: ArrayLike,
+        *,
+        photons_per_decay: ArrayLike = _TC99M_PHOTONS,
+        efficiency: ArrayLike = 1.0,
+        additive: ArrayLike = 0.0,
+    ) -> Acquisition:
+        """The acquisition whose `mean` gives absolute counts from an image in Bq/mL.
+
+        Args:
+            time_s: of each view: one value, or (views,). Decay during the scan is not modelled.
+            photons_per_decay: in the energy window. The default is Tc-99m's at 140 keV.
+            efficiency: the share of the photons through the collimator that are recorded.
+            additive: mean counts of scatter, which broadcast against (angle, z, bin).
+        """
+        if self.collimator is None:
+            raise InputError("Absolute counts need a collimator, which sets the sensitivity.")
+        time = parameter("time_s", time_s)
+        if time.shape not in ((), self.data_shape[:1]):
+            raise InputError(
+                f"time_s must be one value or one for each of the {self.data_shape[0]} views; "
+                f"got the shape {time.shape}."
+            )
+        share = parameter("photons_per_decay", photons_per_decay, zero_allowed=False)
+        share = share * parameter("efficiency", efficiency, zero_allowed=False)
+        scale = time * (share * math.prod(self.spacing_mm) / 1000)
+        return Acquisition(self, scale[:, None, None] if time.ndim else scale, additive)
+
+    def _blurs(self) -> Blurs | None:
+        if self.blurs is not None or self.collimator is None:
+            return self.blurs
+        return _blurs(self.collimator, self.orbit, self.shape[0], self.spacing_mm[0])
+
+    def _scan_views(self) -> tuple[Array, Array]:
+        """The views' numbers, and (view, 1, 1) gains that are 0 for a blind one."""
+        views = jnp.arange(len(self.angles_deg)) if self.views is None else self.views
+        gain = math.prod(self.orbit.spacing_mm) / self.bin_mm
+        gain = gain if self.collimator is None else self.collimator.sensitivity
+        return jnp.maximum(views, 0), jnp.where(views == _BLIND, 0, gain)[:, None, None]
+
+    def _matrix(self, view: Array) -> SparseMatrix:
+        return jax.tree.map(lambda leaf: leaf[view], self.matrices)
+
+    def _attenuate(self, columns: Array, view: Array) -> Array:
+        return columns if self.transmission is None else columns * self.transmission[view]
+
+    def project(self, image: Array) -> Array:
+        columns, blurs = image.reshape(len(image), -1).T, self._blurs()
+
+        # Without the checkpoint, a gradient would keep a copy of every view's factors and tables.
+        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        def one(view: Array) -> Array:
+            planes = self._matrix(view) @ self._attenuate(columns, view)
+            if blurs is None:
+                return planes
+            along, across = blurs
+            planes = jnp.matmul(
+                planes.reshape(len(along), -1, len(image)), along, precision="highest"
+            )
+            return jnp.matmul(across, planes.reshape(-1, len(image)), precision="highest")
+
+        views, gains = self._scan_views()
+        return gains * jax.lax.map(one, views).swapaxes(1, 2)
+
+    def backproject(self, data: Array) -> Array:
+        slices, blurs = self.shape[0], self._blurs()
+
+        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        def one(view: Array, planes: Array) -> Array:
+            if blurs is not None:
+                along, across = blurs
+                planes = jnp.matmul(across.T, planes, precision="highest")
+                planes = jnp.matmul(
+                    planes.reshape(len(along), -1, slices), along, precision="highest"
+                )
+            return self._attenuate(self._matrix(view).T @ planes.reshape(-1, slices), view)
+
+        views, gains = self._scan_views()
+        weighted = (gains * data).swapaxes(1, 2)
+        start = jnp.zeros((math.prod(self.shape[1:]), slices), weighted.dtype)
+        total, _ = jax.lax.scan(lambda sum, x: (sum + one(*x), None), start, (views, weighted))
+        return total.T.reshape(self.shape)
+
+    def subsets(self, count: int) -> Subsets:
+        total = len(self.angles_deg)
+        count = whole_number("subsets", count, most=total)
+        views = np.arange(total + -total % count, dtype=np.int32).reshape(-1, count).T
+        views = jax.device_put(np.where(views < total, views, np.int32(_BLIND)))
+        common = eqx.tree_at(lambda s: s.blurs, self, self._blurs(), is_leaf=_is_none)
+        blank = jax.tree.map(lambda _: None, common)
+        return Subsets(eqx.tree_at(lambda s: s.views, blank, views, is_leaf=_is_none), common)
+
+    def geometric(self) -> "SPECT":
+        orbit = self.orbit
+        geometry = self.shape, self.spacing_mm, orbit.angles_deg, orbit.radii_mm
+        return SPECT(*geometry, bins=orbit.bins, bin_mm=orbit.bin_mm)
+
+
+def _is_none(leaf: object) -> bool:
+    return leaf is None
+
+
+def _gaussian_matrices(variance: Array, rows: int, margin: int) -> Array:
+    """(plane, rows, rows + 2 margin) blurs of (plane,) variances in bins², of any width."""
+    radius = max(rows + margin, 16)
+    wide = jnp.maximum(variance, 4)[:, None]
+    taps = jnp.exp(-0.5 * np.arange(-radius, radius + 1) ** 2 / wide) / jnp.sqrt(2 * np.pi * wide)
+    taps = jnp.where(variance[:, None] < 4, gaussian_taps(variance, radius), taps)
+    # Tails that underflow in a product are slow on a CPU.
+    taps = jnp.where(taps > 1e-12, taps, 0)
+    return taps[:, radius + margin + np.arange(rows)[:, None] - np.arange(rows + 2 * margin)]
+
+
+@eqx.filter_jit
+def _blurs(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> Blurs:
+    """Each plane's blur along z, and the matrix that blurs the planes across and adds them up."""
+    variance = (collimator.fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA) ** 2
+    across = _gaussian_matrices(variance / orbit.bin_mm**2, orbit.bins, orbit.margin)
+    along = _gaussian_matrices(variance / slice_mm**2, slices, 0)
+    return along, across.swapaxes(0, 1).reshape(orbit.bins, -1)
+
+
+def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ...]:
+    if is_traced(value):
+        raise InputError(f"{name} fixes the projector's tables, so it cannot be traced.")
+    lengths = np.asarray(value, float)
+    if lengths.shape not in ((), (count,)):
+        raise InputError(
+            f"{name} must be one value, or {count}: one for each {each}; got {lengths.size}."
+        )
+    parameter(name, lengths, zero_allowed=False)
+    return tuple(np.broadcast_to(lengths, count).tolist())
+
+
+def _orbit(
+    shape: tuple[int, ...],
+    spacing_mm: tuple[float, ...],
+    angles_deg: object,
+    radius_mm: object,
+    bins: int | None,
+    bin_mm: float | None,
+) -> Orbit:
+    angles = np.asarray(angles_deg, float)
+    if angles.ndim != 1 or not angles.size or not np.isfinite(angles).all():
+        raise InputError(f"angles_deg must list a finite angle for each view; got {angles_deg}.")
+    (_, rows, columns), (_, dy, dx) = shape, spacing_mm
+    (bin_mm,) = _lengths("bin_mm", min(dy, dx) if bin_mm is None else bin_mm, 1, "detector")
+    bins = math.ceil(max(rows * dy, columns * dx) / bin_mm - 1e-6) if bins is None else bins
+    orbit = Orbit(
+        (rows, columns),
+        (dy, dx),
+        tuple(angles.tolist()),
+        _lengths("radius_mm", radius_mm, len(angles), "view"),
+        whole_number("bins", bins, most=2048),
+        bin_mm,
+    )
+    if rows * columns * len(angles) * max(dy, dx, bin_mm) / bin_mm > _MOST_PIXEL_VIEWS:
+        raise InputError(
+            f"{rows}×{columns} voxels a slice with {len(angles)} views of {bin_mm:g} mm bins is "
+            "past the limit of 256×256 with 512 views. Crop the image or use larger voxels."
+        )
+    half_width = min(rows * dy, columns * dx) / 2
+    if max(orbit.radii_mm) < half_width / 4:
+        raise InputError(
+            f"An orbit of radius {max(orbit.radii_mm):g} mm lies deep inside an image that is "
+            f"{2 * half_width:g} mm wide. Give the radius in mm, or crop the image."
+        )
+    return orbit
+
+
+def _attenuation(attenuation_per_cm: ArrayLike, shape: tuple[int, ...], views: int) -> Array:
+    if np.shape(attenuation_per_cm) != shape:
+        raise InputError(
+            f"attenuation_per_cm must have the shape {shape}; got {np.shape(attenuation_per_cm)}."
+        )
+    if math.prod(shape) * views > _MOST_FACTORS:
+        raise InputError(
+            f"The attenuation factors of {shape} voxels in {views} views would take "
+            f"{4e-9 * math.prod(shape) * views:.0f} GB, past the limit of 8.6 GB. Crop the image "
+            "or use larger voxels."
+        )
+    return parameter("attenuation_per_cm", attenuation_per_cm)
