@@ -1,3 +1,9 @@
+from .alignment import resample as resample
+from .attenuation import align_attenuation as align_attenuation
+from .attenuation import attenuation_from_ct as attenuation_from_ct
+from .images import Stack as Stack
+from .images import read_image as read_image
+from .images import read_stack as read_stack
 from .ratings import Ratings as Ratings
 from .ratings import read_ratings as read_ratings
 from .results import to_csv as to_csv

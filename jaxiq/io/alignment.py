@@ -1,0 +1,110 @@
+"""One image on the grid of another, by position."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from ..records import Image, InputError
+from .interfile import GANTRY_FRAME
+
+__all__ = ["resample"]
+
+
+def _index_map(image: Image, like: Image) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and offset that take a voxel index of `like` to one of `image`, in (z, y, x)."""
+    frames = image.frame_of_reference, like.frame_of_reference
+    spacings = np.array([image.spacing_mm, like.spacing_mm])
+    if (
+        image.origin_mm is None
+        or like.origin_mm is None
+        or frames.count(GANTRY_FRAME) == 1
+        or np.isnan(spacings[:, 1:]).any()
+    ):
+        unequal = np.abs(spacings[0] / spacings[1] - 1) > 1e-3
+        if image.values.shape != like.values.shape or any(
+            unequal & (np.array(like.values.shape) > 1)
+        ):
+            raise InputError(
+                "The two images have no positions in common coordinates, so they need the same "
+                f"grid; they have {image.values.shape} voxels of {image.spacing_mm} mm and "
+                f"{like.values.shape} of {like.spacing_mm} mm. Save both as NIfTI, or on one grid."
+            )
+        return np.eye(3), np.zeros(3)
+    if all(frames) and frames[0] != frames[1]:
+        raise InputError(
+            "The two images have different DICOM frames of reference, so their positions cannot "
+            "be compared. Use the images of one examination, or register them and save as NIfTI."
+        )
+    spacings = np.nan_to_num(np.where(np.isnan(spacings), spacings[::-1], spacings), nan=1.0)
+    source, target = image.direction[:, ::-1] * spacings[0], like.direction[:, ::-1] * spacings[1]
+    shift = np.subtract(like.origin_mm, image.origin_mm)
+    return np.linalg.solve(source, target), np.linalg.solve(source, shift)
+
+
+def _weights(centres: np.ndarray, width: float, size: int) -> np.ndarray:
+    """(centres, size): each voxel's share of a box at each centre, at least a voxel wide."""
+    half, voxels = max(width, 1.0) / 2, np.arange(size)
+    low = np.maximum(centres[:, None] - half, voxels - 0.5)
+    overlap = np.maximum(np.minimum(centres[:, None] + half, voxels + 0.5) - low, 0)
+    return overlap / np.maximum(overlap.sum(1, keepdims=True), 1e-12)
+
+
+def _average(
+    values: np.ndarray, matrix: np.ndarray, offset: np.ndarray, shape: tuple
+) -> np.ndarray:
+    """The mean of `values` over each voxel of a grid, exact if the grids' axes are parallel."""
+    axes = np.abs(matrix).argmax(0)
+    steps = matrix[axes, range(3)]
+    drift = (np.abs(matrix).sum(0) - np.abs(steps)) @ np.array(shape)
+    if drift < 0.05 and len(set(axes)) == 3:
+        values = values.transpose(axes)
+        for size, step, start in zip(shape, steps, offset[axes], strict=True):
+            weights = _weights(start + step * np.arange(size), abs(step), len(values))
+            values = np.tensordot(values, weights.astype(values.dtype), (0, 1))
+        return values
+    from scipy.ndimage import affine_transform
+
+    counts = np.clip(np.round(np.linalg.norm(matrix, axis=0)), 1, 4).astype(int)
+    total = np.zeros(shape, values.dtype)
+    for shift in itertools.product(*((np.arange(count) + 0.5) / count - 0.5 for count in counts)):
+        start = offset + matrix @ np.array(shift)
+        total += affine_transform(values, matrix, start, shape, order=1, mode="nearest")  # pyright: ignore
+    return total / int(counts.prod())
+
+
+def resample_slices(
+    image: Image, like: Image, slices: range, convert: Callable | None = None
+) -> np.ndarray:
+    """`resample` for adjacent slices of `like`, after `convert` has mapped the values."""
+    matrix, offset = _index_map(image, like)
+    offset = offset + matrix[:, 0] * slices.start
+    shape, sizes = (len(slices), *like.values.shape[1:]), np.array(image.values.shape)
+    ends = [(-0.5, size - 0.5) for size in shape]
+    corners = np.array(list(itertools.product(*ends))) @ matrix.T + offset
+    low = np.clip(np.floor(corners.min(0)) - 1, 0, sizes - 1).astype(int)
+    high = np.clip(np.ceil(corners.max(0)) + 2, low + 1, sizes).astype(int)
+    needed = image.values[tuple(map(slice, low, high))]
+    needed = needed.astype(np.result_type(needed, np.float32), copy=False)
+    values = _average(convert(needed) if convert else needed, matrix, offset - low, shape)
+    indices = np.ogrid[tuple(map(slice, shape))]
+    for row, start, size in zip(matrix, offset, sizes, strict=True):
+        centres = start + sum(step * index for step, index in zip(row, indices, strict=True))
+        values[np.abs(centres - (size - 1) / 2) > size / 2 + 1e-3] = np.nan
+    return values
+
+
+def resample(image: Image, like: Image) -> Image:
+    """`image` on the grid of `like`, aligned by position, with NaN where it does not reach.
+
+    A coarser voxel gets the mean over its volume, and a finer one is interpolated linearly. A
+    voxel counts as covered if its centre is. Images without positions must share one grid.
+
+    Returns:
+        An image with the (z, y, x) shape and the position of `like`, in the units of `image`.
+    """
+    values = resample_slices(image, like, range(len(like.values)))
+    return dataclasses.replace(
+        like, values=values, units=image.units, modality=image.modality, isotope=image.isotope
+    )

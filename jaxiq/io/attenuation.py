@@ -1,0 +1,147 @@
+"""Attenuation maps on an emission image's grid, from a CT or from a ready map."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..records import Image, InputError
+from .alignment import resample_slices
+
+__all__ = ["align_attenuation", "attenuation_from_ct"]
+
+# Mass attenuation in cm²/g of water and of cortical bone (Hubbell and Seltzer, NISTIR 5632).
+_ENERGY_KEV = (60, 80, 100, 150, 200, 300, 400, 500, 600)
+_WATER = (0.2059, 0.1837, 0.1707, 0.1505, 0.1370, 0.1186, 0.1061, 0.09687, 0.08956)
+_BONE = (0.3148, 0.2229, 0.1855, 0.1480, 0.1309, 0.1113, 0.09908, 0.09022, 0.08332)
+_BONE_DENSITY = 1.92
+_CT_KEV = 80.0
+
+_MOST_UNCOVERED = 0.05
+_MOST_IN_AIR = 0.75
+
+
+def _water_and_bone(energy_kev: float) -> tuple[float, float]:
+    """Their attenuation in 1/cm."""
+    if not _ENERGY_KEV[0] <= energy_kev <= _ENERGY_KEV[-1]:
+        raise InputError(f"The photon energy must lie from 60 to 600 keV; got {energy_kev}.")
+    water, bone = (
+        float(np.exp(np.interp(np.log(energy_kev), np.log(_ENERGY_KEV), np.log(table))))
+        for table in (_WATER, _BONE)
+    )
+    return water, bone * _BONE_DENSITY
+
+
+def _typical(values: np.ndarray) -> float:
+    """The value of soft tissue in a map that is 0 in air, whatever its scale."""
+    sample = values.ravel()[:: values.size // 10**6 | 1]
+    positive = sample[sample > 0]
+    if not positive.size:
+        return 0.0
+    return float(np.percentile(positive[positive >= 0.1 * np.percentile(positive, 99)], 75))
+
+
+def _on_grid(
+    image: Image, like: Image, slices: int | slice, name: str, convert: Callable
+) -> np.ndarray:
+    from scipy.ndimage import distance_transform_edt
+
+    depth = len(like.values)
+    chosen = range(depth)[slices] if isinstance(slices, slice) else range(slices, slices + 1)
+    if not chosen or chosen.step != 1 or not 0 <= chosen.start < depth:
+        raise InputError(f"The slices must be adjacent ones from 0 to {depth - 1}; got {slices}.")
+    values = resample_slices(image, like, chosen, convert)
+    for plane in values:
+        missing = np.isnan(plane)
+        if missing.any() and not missing.all():
+            distance, nearest = distance_transform_edt(missing, return_indices=True)  # pyright: ignore
+            plane[:] = np.where(distance < 1.5, plane[tuple(nearest)], np.nan)
+    activity = np.maximum(like.values[chosen.start : chosen.stop], 0)
+    total = max(activity.sum(dtype=np.float64), 1e-300)
+    where = f"slice {chosen[0]}" if len(chosen) == 1 else f"slices {chosen[0]} to {chosen[-1]}"
+    missing = np.isnan(values)
+    uncovered = 1.0 if missing.all() else activity[missing].sum(dtype=np.float64) / total
+    if uncovered > _MOST_UNCOVERED:
+        raise InputError(
+            f"The {name} does not cover {where}: {uncovered:.0%} of the activity lies outside it. "
+            f"Give one of the same examination that reaches there, or choose another place."
+        )
+    values[missing] = 0
+    in_air = activity[values < 0.005].sum(dtype=np.float64) / total
+    if in_air > _MOST_IN_AIR and image.values.any():
+        raise InputError(
+            f"The {name} does not match {where}: {in_air:.0%} of the activity lies where it shows "
+            "air. Check that the two are of one examination, and that both kept their positions."
+        )
+    return values if isinstance(slices, slice) else values[0]
+
+
+def attenuation_from_ct(
+    ct: Image, like: Image, slices: int | slice = slice(None), energy_kev: float = 511.0
+) -> np.ndarray:
+    """The attenuation in 1/cm that a CT implies, on the grid of an emission image.
+
+    The scaling is bilinear (Burger and others, Eur J Nucl Med 29:922, 2002): tissue is a mixture
+    of air and water below 0 HU, and of water and cortical bone above, for a CT beam of 80 keV.
+    The CT's edge is continued by one voxel of `like`, and beyond that lies air. It is an error
+    if more than 5% of the activity lies there.
+
+    Args:
+        ct: in Hounsfield units.
+        like: the activity.
+        slices: one slice of `like`, or a run of them.
+        energy_kev: of the emitted photons: 511 for PET, 140 for Tc-99m.
+
+    Returns:
+        An array of the shape of `like.values[slices]`.
+    """
+    water, bone = _water_and_bone(energy_kev)
+    ct_water, ct_bone = _water_and_bone(_CT_KEV)
+    bone_hu = 1000 * (ct_bone / ct_water - 1)
+    low, high = float(ct.values.min()), float(ct.values.max())
+    cause = ""
+    if ct.units not in ("", "HU") or ct.modality not in ("", "CT", "OT"):
+        cause = f"it is marked {ct.modality} {ct.units}".rstrip() + ". Give the CT series"
+    elif not ct.units and low > -1 and 0 < high < 2:
+        cause = "it looks like attenuation in 1/cm. Give it as the attenuation map"
+    elif low > -500 and (not ct.units or _typical(ct.values) > 700):
+        cause = "it has no air near −1000. If it holds HU + 1000 or + 1024, subtract that"
+    if cause:
+        raise InputError(
+            f"The CT, with values from {low:g} to {high:g}, is not in Hounsfield units: {cause}."
+        )
+
+    def convert(hu: np.ndarray) -> np.ndarray:
+        soft = water * (1 + np.clip(hu, -1000, 0) / 1000)
+        return soft + np.maximum(hu, 0) * ((bone - water) / bone_hu)
+
+    return _on_grid(ct, like, slices, "CT", convert)
+
+
+def align_attenuation(
+    attenuation: Image, like: Image, slices: int | slice = slice(None), energy_kev: float = 511.0
+) -> np.ndarray:
+    """A ready attenuation map in 1/cm, on the grid of an emission image.
+
+    Arguments, result and coverage are as in `attenuation_from_ct`. The values are not scaled:
+    `energy_kev` serves to refuse a map whose tissue is below a quarter of water's attenuation or
+    above three times it, as in a map of 1/mm or Hounsfield units.
+    """
+    water, _ = _water_and_bone(energy_kev)
+    low, tissue = float(attenuation.values.min()), _typical(attenuation.values)
+    cause = ""
+    if attenuation.units == "HU" or low < -100:
+        cause = "It is in Hounsfield units: give it as the CT"
+    elif attenuation.units in ("Bq/mL", "SUV"):
+        cause = f"It is an activity in {attenuation.units}"
+    elif low < -water:
+        cause = f"It falls to {low:g}, and attenuation is never negative"
+    elif 0.05 < tissue / water < 0.25:
+        cause = "It looks like 1/mm: multiply it by 10"
+    elif tissue > 0 and not 0.25 <= tissue / water <= 3:
+        cause = "Convert it"
+    if cause:
+        raise InputError(
+            f"The attenuation map is not in 1/cm: its tissue is near {tissue:.3g}, and water at "
+            f"{energy_kev:g} keV has {water:.3g}. {cause}."
+        )
+    return _on_grid(attenuation, like, slices, "attenuation map", lambda mu: np.maximum(mu, 0))

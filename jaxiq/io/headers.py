@@ -1,0 +1,83 @@
+"""What all file headers have in common: a size limit, isotope names and one way to fail."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ..records import InputError
+
+MOST_VOXELS = 2**29
+PROJECTIONS = "projections"
+
+_ELEMENTS = {
+    "F": "fluor", "Ga": "gallium", "Rb": "rubidium", "C": "carbon", "N": "nitrogen",
+    "O": "oxygen", "Cu": "copper", "Zr": "zirconium", "I": "iod", "Y": "yttrium",
+    "Ge": "germanium", "Na": "sodium", "Tc": "technetium", "Tl": "thallium", "In": "indium",
+    "Lu": "lutetium", "Co": "cobalt", "Sc": "scandium", "Xe": "xenon", "Sm": "samarium",
+    "Ho": "holmium", "Ra": "radium", "Br": "bromine", "Tb": "terbium",
+}  # fmt: skip
+
+
+def check_size(shape: Sequence[int], path: Path | str) -> None:
+    """Refuse an empty image, or one past the size limit, before its values are read."""
+    sizes = " × ".join(map(str, shape))
+    if min(shape) < 1:
+        raise InputError(f"{path} holds no image: its size is {sizes}.")
+    if math.prod(shape) > MOST_VOXELS:
+        raise InputError(
+            f"{path} holds {sizes} voxels, past the limit of {MOST_VOXELS:,}. "
+            "Crop it, or keep fewer slices or images."
+        )
+
+
+def check_finite(values: np.ndarray, path: Path | str) -> None:
+    """Refuse values, whose last axes are (z, y, x), with a NaN or an infinity among them."""
+    if not np.isfinite([values.min(), values.max()]).all():
+        bad = ~np.isfinite(values)
+        z, y, x = np.unravel_index(bad.argmax(), bad.shape)[-3:]
+        raise InputError(
+            f"{path} has NaN or infinite values in {bad.sum():,} of its voxels, the first at "
+            f"x, y, z = {x}, {y}, {z}. Give them a value, such as 0 outside the body."
+        )
+
+
+def check_length(found: int, needed: int, path: Path) -> None:
+    """Refuse data that end before their header says that they do."""
+    if found < needed:
+        raise InputError(
+            f"{path} is truncated: it has {found:,} bytes of the {needed:,} that its header "
+            "calls for. Copy or export it again."
+        )
+
+
+def isotope_name(text: str) -> str:
+    """ "F-18" from "^18^Fluorine", "18F", "f18" and the like, or "" if the text names none."""
+    text = re.sub(r"[\^\s_-]", "", text[:80].lower())
+    for symbol, stem in _ELEMENTS.items():
+        element = f"(?:{symbol.lower()}|{stem}[a-z]*)"
+        if found := re.match(rf"(\d+m?){element}(?![a-z])|{element}(\d+m?)", text):
+            return f"{symbol}-{found[1] or found[2]}"
+    return ""
+
+
+@contextmanager
+def reading(path: Path | str, kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one `InputError`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise InputError(f"There is no permission to read {error.filename or path}.") from error
+    except Exception as error:
+        detail = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
+        raise InputError(
+            f"{path} is truncated or damaged, or is not {kind} ({detail.strip(' .')}). "
+            "Copy or export it again."
+        ) from error

@@ -1,0 +1,209 @@
+"""One image, or a stack of repeated images, from files of any format that jaxiq reads."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..records import Image, InputError
+from . import dicom
+from .headers import check_finite, check_size, reading
+from .interfile import read_interfile
+from .volumes import read_itk, read_numpy
+
+__all__ = ["Stack", "read_image", "read_stack"]
+
+_MOST_FILES = 100_000
+_ENDINGS = {
+    "NIfTI": (".nii", ".nii.gz", ".hdr", ".hdr.gz"),
+    "NRRD": (".nrrd", ".nhdr"),
+    "MetaImage": (".mha", ".mhd"),
+    "NumPy": (".npy", ".npz"),
+    "Interfile": (".hv", ".hs", ".h33"),
+    "DICOM": (".dcm", ".ima", ".dicom"),
+}
+
+_Source = tuple[str, Callable[[], Image]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    """Repeated images of one size.
+
+    Attributes:
+        values: (image, y, x) or (image, z, y, x), in `units`.
+        spacing_mm: between voxel centres, for each axis of an image. NaN where no file says.
+        units: as in `Image`.
+        names: where each image came from.
+        notes: what was assumed, a sentence each.
+    """
+
+    values: np.ndarray
+    spacing_mm: tuple[float, ...]
+    units: str
+    names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def file_format(path: Path) -> str:
+    """The format that a file's first bytes or its name show, or ""."""
+    with reading(path, "readable"), path.open("rb") as file:
+        start = file.read(1024)
+    if start[128:132] == b"DICM":
+        return "DICOM"
+    if re.search(rb"(?im)^(\xef\xbb\xbf)?[ \t!]*interfile[ \t]*:=", start):
+        return "Interfile"
+    return next((kind for kind, ends in _ENDINGS.items() if path.name.lower().endswith(ends)), "")
+
+
+def _natural(path: Path) -> list[str | int]:
+    """A key that sorts image_2 before image_10."""
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def find_files(path: Path) -> list[tuple[Path, str]]:
+    """The file at `path`, or the image files in and below that folder, with their formats."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    files = [path] if path.is_file() else []
+    for count, file in enumerate(path.rglob("*") if path.is_dir() else []):
+        if count == _MOST_FILES:
+            raise InputError(f"{path} holds over {_MOST_FILES:,} files. Name a folder inside it.")
+        if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts):
+            files.append(file)
+    found = [(file, kind) for file in sorted(files, key=_natural) if (kind := file_format(file))]
+    if not found:
+        raise InputError(
+            f"{path} {'holds no image' if path.is_dir() else 'is not'} in a format that jaxiq "
+            f"reads: {', '.join(_ENDINGS)}. For raw data, give the header."
+        )
+    return found
+
+
+def _sources(path: Path) -> list[_Source]:
+    """A name and a reader for each file or DICOM series at `path`."""
+    archive, _, member = str(path).rpartition(":")
+    if archive.lower().endswith(".npz") and not path.exists():
+        return [(str(path), partial(read_numpy, find_files(Path(archive))[0][0], member))]
+    sources: list[_Source] = []
+    series: dict[str, list] = {}
+    readers = {"NumPy": read_numpy, "Interfile": read_interfile}
+    for file, kind in find_files(path):
+        if kind != "DICOM":
+            sources.append(
+                (str(file), partial(readers.get(kind, partial(read_itk, kind=kind)), file))
+            )
+        elif (dataset := dicom.load(file)) is not None:
+            series.setdefault(str(dataset.get("SeriesInstanceUID")), []).append(dataset)
+    for datasets in series.values():
+        tags = [str(datasets[0].get(key, "")) for key in ("Modality", "SeriesDescription")]
+        about = " ".join(tags).strip()
+        name = f"the {about} series of {datasets[0].filename}" if len(series) > 1 else str(path)
+        sources.append((name, partial(dicom.read_series, datasets, name)))
+    if not sources:
+        raise InputError(f"{path} holds DICOM data, such as contours or a report, but no image.")
+    return sources
+
+
+def _read(source: _Source) -> Image:
+    name, reader = source
+    with reading(name, "an image"):
+        image = reader()
+    check_finite(image.values, name)
+    if any(step <= 0 or step == np.inf for step in image.spacing_mm):
+        raise InputError(f"{name} has voxels of {image.spacing_mm} mm; sizes must be positive.")
+    return image
+
+
+def read_image(path: str | Path) -> Image:
+    """Read NIfTI, NRRD, MetaImage, DICOM, Interfile or NumPy, in physical units.
+
+    Args:
+        path: a file, or a folder that holds one DICOM series or one image file. `scan.npz:NAME`
+            picks one array of a NumPy archive.
+
+    Returns:
+        The image: values (z, y, x) and spacings in mm. Voxels keep the file's order, but for
+        DICOM slices, which are sorted by position. SPECT projections come as they are stored,
+        with the modality "projections".
+    """
+    sources = _sources(Path(path).expanduser())
+    if len(sources) > 1:
+        names = "; ".join(name for name, _ in sources[:4])
+        raise InputError(
+            f"{path} holds {len(sources)} series or images ({names}), and one is needed. "
+            "Give one file, or a folder with one series."
+        )
+    image = _read(sources[0])
+    if len(image.values) > 1:
+        raise InputError(
+            f"{path} holds {len(image.values)} images of the same place (time frames, gates or "
+            "copies), and one is needed. Export one frame, or their sum."
+        )
+    return dataclasses.replace(image, values=image.values[0])
+
+
+def _check_alike(first: Image, other: Image, names: str) -> None:
+    shapes = first.values.shape[1:], other.values.shape[1:]
+    if shapes[0] != shapes[1]:
+        sizes = " and ".join(" × ".join(map(str, shape[::-1])) for shape in shapes)
+        raise InputError(
+            f"{names} have unequal sizes, {sizes} voxels. Repeated images need the same size."
+        )
+    axes = slice(int(shapes[0][0] == 1), None)
+    spacings = np.array([first.spacing_mm[axes], other.spacing_mm[axes]])
+    if np.any(np.abs(spacings[1] / spacings[0] - 1) > 1e-3):
+        raise InputError(
+            f"{names} have unequal voxels, {first.spacing_mm[axes]} and "
+            f"{other.spacing_mm[axes]} mm. Repeated images need the same grid."
+        )
+    if first.units and other.units and first.units != other.units:
+        raise InputError(f"{names} have unequal units, {first.units} and {other.units}.")
+    placed = first.origin_mm is not None and other.origin_mm is not None
+    if placed and np.abs(first.direction - other.direction)[:, : len(spacings[0])].max() > 0.1:
+        raise InputError(f"{names} are stored in different orientations. Export them alike.")
+
+
+def read_stack(paths: str | Path | Sequence[str | Path]) -> Stack:
+    """Read repeated images, in physical units.
+
+    Each file, DICOM series and time frame is one image, 2-D or 3-D. A volume that stands alone
+    is a stack of its slices.
+
+    Args:
+        paths: a file or a folder, or several. A folder's files come in order of name, with
+            numbers by value.
+
+    Returns:
+        The stack: values (image, y, x) or (image, z, y, x), and spacings in mm.
+    """
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    sources = [source for path in paths for source in _sources(Path(path).expanduser())]
+    if not sources:
+        raise InputError("No images were given.")
+    images: list[Image] = []
+    names: list[str] = []
+    for source in sources:
+        images.append(_read(source))
+        _check_alike(images[0], images[-1], f"{sources[0][0]} and {source[0]}")
+        repeats, *shape = images[-1].values.shape
+        names += [f"{source[0]}[{i}]" if repeats > 1 else source[0] for i in range(repeats)]
+        check_size([len(names) + len(sources) - len(images), *shape], f"The stack of {names[0]}")
+    first, notes = images[0], ()
+    values = np.concatenate([i.values for i in images]) if images[1:] else first.values
+    spacing = tuple(np.fmax.reduce([image.spacing_mm for image in images]).tolist())
+    if values.shape[1] == 1:
+        values, spacing = values[:, 0], spacing[1:]
+    elif len(values) == 1:
+        values, spacing = values[0], spacing[1:]
+        notes = (
+            f"The {len(values)} slices of {names[0]} were taken as independent repeats; "
+            "neighbouring slices of one scan are not.",
+        )
+        names = [f"{names[0]}[{i}]" for i in range(len(values))]
+    units = next((image.units for image in images if image.units), "")
+    return Stack(values, spacing, units, tuple(names), notes)

@@ -1,0 +1,177 @@
+"""NIfTI, NRRD and MetaImage through SimpleITK, and NumPy files.
+
+Each reader returns an `Image` whose values are (repeat, z, y, x).
+"""
+
+import gzip
+import math
+import os
+import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..records import Image, InputError
+from .headers import check_finite, check_length, check_size, reading
+
+_NIFTI_FLOATS = {"16": "f4", "64": "f8"}
+_MILLIMETRES = {"m": 1000.0, "cm": 10.0, "um": 0.001}
+
+
+def _four_axes(shape: tuple[int, ...], path: Path | str) -> tuple[int, ...]:
+    if not 2 <= len(shape) <= 4:
+        raise InputError(
+            f"{path} holds an array of shape {shape}. An image is (y, x) or (z, y, x), and "
+            "repeated images have one more axis in front."
+        )
+    check_size(shape, path)
+    return (1,) * (4 - len(shape)) + shape
+
+
+def _real(values: np.ndarray, path: Path | str) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds values of type {values.dtype}; an image has real numbers.")
+    return values.astype(np.float64 if values.dtype.itemsize == 8 else np.float32, copy=False)
+
+
+def read_numpy(path: Path, name: str = "") -> Image:
+    """A .npy file, or the array `name` of a .npz file, which may be left out if it is alone."""
+    with reading(path, "a NumPy file"):
+        if not zipfile.is_zipfile(path):
+            with path.open("rb") as file:
+                return _read_array(file, path)
+        with zipfile.ZipFile(path) as archive:
+            names = [member.removesuffix(".npy") for member in archive.namelist()]
+            if name not in names and (name or len(names) != 1):
+                raise InputError(
+                    f"{path} holds the arrays {', '.join(names)}. Name one, as in {path}:NAME."
+                )
+            with archive.open(f"{name or names[0]}.npy") as file:
+                return _read_array(file, path)
+
+
+def _read_array(file: Any, path: Path) -> Image:
+    npy = np.lib.format
+    first = npy.read_magic(file) == (1, 0)
+    shape, _, _ = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    shape = _four_axes(shape, path)
+    file.seek(0)
+    return Image(_real(npy.read_array(file), path).reshape(shape), (math.nan,) * 3)
+
+
+@contextmanager
+def _captured_errors() -> Iterator[None]:
+    """Keep ITK's C++ messages off the terminal, and raise those that it only prints."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as log:
+        terminal = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
+        log.seek(0)
+        printed = log.read().decode(errors="replace")
+    if failure := re.search(r".*(not read completely|cannot open|failed).*", printed, re.I):
+        raise OSError(failure[0])
+
+
+def _open(path: Path) -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
+
+
+def _check_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> None:
+    """ITK pads a short NIfTI file with zeros, and turns NaN into 0, in silence."""
+    with _open(path) as file:
+        order = "<" if file.read(1) != b"\0" else ">"
+    stored = path.with_name(re.sub(r"\.hdr(\.gz)?$", r".img\1", path.name))
+    if not stored.exists():
+        raise InputError(f"{stored}, which holds the values of {path}, does not exist.")
+    start = int(float(reader.GetMetaData("vox_offset")))
+    needed = start + math.prod(shape) * int(reader.GetMetaData("bitpix")) // 8
+    with _open(stored) as file:
+        content = file.read(needed + 1)
+    check_length(len(content), needed, stored)
+    if kind := _NIFTI_FLOATS.get(reader.GetMetaData("datatype")):
+        values = np.frombuffer(content, order + kind, math.prod(shape), start)
+        check_finite(values.reshape(shape), path)
+
+
+def _text_header(path: Path) -> dict[str, str]:
+    """The keys of a MetaImage or NRRD header, for ITK does not tell which were left out."""
+    keys = {}
+    with path.open("rb") as file:
+        for line in file.read(2**20).decode("latin-1").splitlines():
+            if found := re.match(r"([\w ]+)[=:](.*)", line):
+                keys.setdefault(found[1].strip().lower(), found[2].strip())
+            if "elementdatafile" in keys or (not line and "dimension" in keys):
+                break
+    return keys
+
+
+def _check_raw(path: Path, keys: dict[str, str], needed: int) -> None:
+    """A MetaImage's data file must hold what its header describes, and no more."""
+    stored = path.parent / keys.get("elementdatafile", "")
+    packed = keys.get("compresseddata", "").lower() == "true"
+    if stored.is_file() and not packed and keys.get("headersize", "0") == "0":
+        found = stored.stat().st_size
+        check_length(found, needed, stored)
+        if found > needed and keys.get("binarydata", "").lower() != "false":
+            raise InputError(
+                f"{stored} has {found:,} bytes, but {path} describes {needed:,}. "
+                "Correct its DimSize, ElementType or HeaderSize."
+            )
+
+
+def read_itk(path: Path, kind: str) -> Image:
+    """A file whose `kind` is "NIfTI", "NRRD" or "MetaImage"."""
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO({"NIfTI": "Nifti", "NRRD": "Nrrd", "MetaImage": "Meta"}[kind] + "ImageIO")
+    reader.SetFileName(str(path))
+    with reading(path, f"a {kind} file"), _captured_errors():
+        reader.ReadImageInformation()
+        shape = _four_axes(tuple(reader.GetSize()[::-1]), path)
+        if reader.GetNumberOfComponents() > 1:
+            raise InputError(
+                f"{path} has {reader.GetNumberOfComponents()} values in each voxel, as a colour "
+                "or vector image does. Export one value a voxel."
+            )
+        scale = 1.0
+        if kind == "NIfTI":
+            _check_nifti(path, reader, shape)
+            codes = {"qform_code", "sform_code"} & set(reader.GetMetaDataKeys())
+            spaced, placed = True, any(reader.GetMetaData(code) != "0" for code in codes)
+        else:
+            keys = _text_header(path)
+            _check_raw(path, keys, _stored_bytes(reader))
+            spaced = {"elementspacing", "elementsize", "spacings", "space directions"} & set(keys)
+            placed = {"offset", "origin", "position", "space origin"} & set(keys)
+            unit = re.match(r'"(\w+)"', keys.get("space units", keys.get("units", "")))
+            scale = _MILLIMETRES.get(unit[1], 1.0) if unit else 1.0
+        image = reader.Execute()
+        values = _real(sitk.GetArrayFromImage(image), path).reshape(shape)
+    axes = image.GetDimension()
+    kept = min(axes, 3)
+    spacing, origin, direction = np.full(3, np.nan), np.zeros(3), np.eye(3)
+    if spaced:
+        spacing[:kept] = scale * np.array(image.GetSpacing()[:kept])
+    origin[:kept] = scale * np.array(image.GetOrigin()[:kept])
+    direction[:kept, :kept] = np.reshape(image.GetDirection(), (axes, axes))[:kept, :kept]
+    position = tuple(origin.tolist()) if placed and spaced else None
+    return Image(values, tuple(spacing[::-1].tolist()), "", position, direction)
+
+
+def _stored_bytes(reader: Any) -> int:
+    import SimpleITK as sitk
+
+    sample = sitk.Image([1, 1], reader.GetPixelID())
+    return math.prod(reader.GetSize()) * sample.GetSizeOfPixelComponent()
