@@ -15,7 +15,7 @@ Pair = tuple[Float[Array, " chains"], Float[Array, " chains"]]
 
 
 def _total(weights: Float[Array, " rows"], values: Float[Array, "rows chains"]) -> Array:
-    return jnp.dot(weights, values, precision="highest")
+    return jnp.dot(weights[None], values, precision="highest")[0]
 
 
 class GaussianFit(eqx.Module):

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 
 from .ladder import Budget, Draw, Run, climb, rungs
-from .lumps import Likelihood, Lumps, Prior, pick
+from .lumps import Likelihood, Lumps, Prior, first_free, pick
 from .search import find_lumps
 
 CHAINS = 16
@@ -56,7 +56,7 @@ def move(
     place, kind, luck, order, speed = jnp.split(chance, [2, 3, 4, slots + 4])
     momentum = jax.scipy.special.ndtri(speed).reshape(lumps.centres.shape)
 
-    born = pick(order, ~lumps.alive & (kind < fading / 2))
+    born = first_free(lumps.alive, kind < fading / 2)
     dying = pick(order, lumps.alive & (kind > 1 - fading / 2))
     alive = lumps.alive ^ born ^ dying
     count = lumps.alive.sum(0)
@@ -64,19 +64,23 @@ def move(
     odds *= jnp.where(dying.any(0), count / prior.count, 1)
     centres = jnp.where(born, (2 * place[:, None] - 1) * prior.reach, lumps.centres)
 
-    def leap(number: Array, carry: tuple) -> tuple:
-        # Step 0 has no length: it only finds the first force.
-        progress = number / steps
-        weights = lumps.alive * (1 - progress) + alive * progress
-        _, update = velocity_verlet(
-            lambda centres: guide.potential(prior.reflect(centres), weights, offsets), _kinetic
-        )
-        centres, momentum, slope = carry
-        state = update(step_size * (number > 0), None, IntegratorState(centres, momentum, 0, slope))
-        return state.z, state.r, state.z_grad
+    def trajectory(centres: Array, momentum: Array, before: Array, after: Array) -> tuple:
+        def leap(number: Array, carry: tuple) -> tuple:
+            progress = number / steps
+            weights = before * (1 - progress) + after * progress
+            _, update = velocity_verlet(
+                lambda centres: guide.potential(prior.reflect(centres), weights, offsets), _kinetic
+            )
+            # Step 0 has no length: it only finds the first force.
+            state = IntegratorState(carry[0], carry[1], None, carry[2])
+            state = update(step_size * (number > 0), None, state)
+            return state.z, state.r, state.z_grad
 
-    start = centres, momentum, jnp.zeros_like(centres)
-    centres, final, _ = jax.lax.fori_loop(0, steps + (steps > 0), leap, start)
+        start = centres, momentum, jnp.zeros_like(centres)
+        return jax.lax.fori_loop(0, steps + (steps > 0), leap, start)[:2]
+
+    used = lumps.alive | born
+    centres, final = guide.on_slots_in_use(trajectory, used, centres, momentum, lumps.alive, alive)
     centres = prior.reflect(centres)
     proposal = Lumps(centres, alive, *exact(centres, alive))
     gain = proposal.log_density(offsets) - lumps.log_density(offsets) + jnp.log(odds)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -33,6 +34,8 @@ class Likelihood(eqx.Module):
 
     spread: Callable[[Array, Array], Array]
     fit: Fit
+    # Where speed is worth more than compiling twice: the slots that most data sets make do with.
+    few_slots: int | None = eqx.field(static=True, default=None)
 
     def __call__(self, centres: Array, weights: Array) -> Pair:
         return self.fit(self.spread(centres, weights.astype(centres.dtype)))
@@ -41,6 +44,19 @@ class Likelihood(eqx.Module):
         """Minus the log likelihood in the ladder's mixture, summed over the chains."""
         fit, ratio = self(centres, weights)
         return -(fit + bias(ratio, offsets)).sum()
+
+    def on_slots_in_use(self, function: Callable[..., tuple], used: Array, *arrays: Array) -> tuple:
+        """Update the first of some (..., slots, chains) arrays, skipping the last slots if idle."""
+        few = self.few_slots
+        if few is None:
+            return function(*arrays)
+
+        def on_few(*arrays: Array) -> tuple:
+            results = function(*(array[..., :few, :] for array in arrays))
+            pairs = zip(arrays, results, strict=False)
+            return tuple(array.at[..., :few, :].set(result) for array, result in pairs)
+
+        return jax.lax.cond(used[few:].any(), function, on_few, *arrays)
 
 
 class Prior(eqx.Module):
@@ -61,6 +77,11 @@ class Prior(eqx.Module):
         turns = jnp.round(centres / (2 * self.reach))
         odd = turns - 2 * jnp.floor(turns / 2)
         return (centres - 2 * self.reach * turns) * (1 - 2 * odd)
+
+
+def first_free(alive: Bool[Array, "slots chains"], wanted: Array) -> Bool[Array, "slots chains"]:
+    """Mark the first free slot of the chains that want one and have one."""
+    return pick(-jnp.arange(len(alive), dtype=float)[:, None], ~alive & wanted)
 
 
 def pick(scores: Float[Array, "options chains"], allowed: Array) -> Bool[Array, "options chains"]:

@@ -50,6 +50,7 @@ class _Reduced(eqx.Module):
 
     lumps: GridLumps
     transform: Array
+    few_slots: int | None
 
     def __call__(self, fit: GaussianFit) -> Likelihood:
         def reduce(rows: Array) -> Array:
@@ -57,9 +58,8 @@ class _Reduced(eqx.Module):
             factors = self.transform, image, self.transform.T
             return jnp.linalg.multi_dot(factors, precision="highest").ravel()
 
-        return Likelihood(
-            self.lumps, GaussianFit(reduce(fit.data), reduce(fit.signal), fit.evidence)
-        )
+        reduced = GaussianFit(reduce(fit.data), reduce(fit.signal), fit.evidence)
+        return Likelihood(self.lumps, reduced, self.few_slots)
 
 
 class _Guide(eqx.Module):
@@ -142,6 +142,12 @@ def _strength(detector: Detector, background: LumpyBackground, signal: Scene) ->
     return jax.vmap(one)(np.array([[0, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]]) / 4).max()
 
 
+def _slots(background: LumpyBackground, share: float) -> int:
+    """Room for the lumps of this share of backgrounds, and one more."""
+    mean = float(background.lumps_per_mm2) * float(background.side_mm) ** 2
+    return int(np.searchsorted(pdtr(np.arange(2 * MOST_MEAN_LUMPS), mean), share)) + 1
+
+
 def _shortcut(
     detector: Detector, background: LumpyBackground, variance: float, strength: float
 ) -> _Reduced | _Guide | None:
@@ -164,7 +170,8 @@ def _shortcut(
             return None
         nodes, transform, width = reduced
         gains = transform.sum(1) * side / detector.shape[0] / math.sqrt(float(detector.noise_sd))
-        return _Reduced(grid(nodes, gains, width), as_floats(transform))
+        few = _slots(background, 0.75) + 1 if jax.default_backend() == "cpu" else None
+        return _Reduced(grid(nodes, gains, width), as_floats(transform), few)
 
     count = math.ceil(3.2 * side / width) + 2
     rows = photons * float(background.lumps_per_mm2) * side**2
@@ -207,7 +214,7 @@ def lump_sampler(
         jumps=np.asarray(round((mean / 3 + 1) * math.exp(-strength / (10 + 10 * cover))), np.int32),
         fading=as_floats(np.clip(cover / 5 + 10 / (strength + 1), 0.1, 0.6)),
         hops=np.asarray(math.ceil(mean + 3), np.int32),
-        slots=int(np.searchsorted(pdtr(np.arange(2 * MOST_MEAN_LUMPS), mean), 0.999)) + 1,
+        slots=_slots(background, 0.999) + 1,
         grid=(int(np.clip(1.2 * side / math.sqrt(variance) + 1, 4, 32)),) * 2,
     )
     reach = np.full((2, 1, 1), side / 2)

@@ -197,7 +197,7 @@ def ideal_log_ratio(
         pixels: cuts a `PlanarCamera` into this many pixels a side. The data are then (y, x) images.
         noise_sd: the deviation of white Gaussian noise in the bins, in the data's units: one
             number, or one for each bin. Without it the data are Poisson counts.
-        tolerance: the standard error wanted in log Λ; by default 0.02 for lists and 0.06 for
+        tolerance: the standard error wanted in log Λ; by default 0.02 for lists and 0.05 for
             bins. Beyond |log Λ| = 10 it grows in proportion.
         rounds: the most that a data set gets.
         method: "absent-posterior" is Caucci and Barrett's eq. 22, which is biased when the
@@ -207,7 +207,7 @@ def ideal_log_ratio(
         raise InputError(f"method must be {' or '.join(map(repr, _METHODS))}; got {method!r}.")
     detector = detector_for(system, pixels, noise_sd)
     if tolerance is None:
-        tolerance = 0.02 if isinstance(detector, ListDetector) else 0.06
+        tolerance = 0.02 if isinstance(detector, ListDetector) else 0.05
     if not 0 < tolerance < np.inf:
         raise InputError(f"tolerance must be above 0; got {tolerance}.")
     rounds = whole_number("rounds", rounds, most=6)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .fits import Pair
-from .lumps import Likelihood, Lumps, Prior, pick
+from .lumps import Likelihood, Lumps, Prior, first_free, pick
 
 _GROWING_STEPS = 2
 _SETTLING_STEPS = 10
@@ -30,19 +30,24 @@ def _settle(
 ) -> Lumps:
     """Descend by Barzilai and Borwein's steps, which find the curvature as they go."""
 
-    def descend(_: Array, carry: tuple) -> tuple:
-        centres, move, previous, rate = carry
-        slope = -jax.grad(lambda centres: _on_rungs(likelihood(centres, alive), heights))(centres)
-        change = jnp.where(move != 0, slope - previous, 0)
-        bend, size = (move * change).sum((0, 1)), (change * change).sum((0, 1))
-        rate = jnp.where(bend > 0, bend / (size + 1e-30), 2 * rate)
-        limit = prior.width / 2
-        moved = jnp.clip(centres - jnp.clip(rate * slope, -limit, limit), -prior.reach, prior.reach)
-        return moved, moved - centres, slope, rate
+    def descend(centres: Array, alive: Array) -> tuple[Array]:
+        def step(_: Array, carry: tuple) -> tuple:
+            centres, move, previous, rate = carry
+            slope = jax.grad(lambda centres: _on_rungs(likelihood(centres, alive), heights))(
+                centres
+            )
+            change = jnp.where(move != 0, previous - slope, 0)
+            bend, size = (move * change).sum((0, 1)), (change * change).sum((0, 1))
+            rate = jnp.where(bend > 0, bend / (size + 1e-30), 2 * rate)
+            moved = centres + jnp.clip(rate * slope, -prior.width / 2, prior.width / 2)
+            moved = jnp.clip(moved, -prior.reach, prior.reach)
+            return moved, moved - centres, slope, rate
 
-    still = jnp.zeros_like(centres)
-    rate = jnp.full(centres.shape[-1], prior.width**2 / (4 * prior.strength + 4))
-    centres = jax.lax.fori_loop(0, steps, descend, (centres, still, still, rate))[0]
+        still = jnp.zeros_like(centres)
+        rate = jnp.full(centres.shape[-1], prior.width**2 / (4 * prior.strength + 4))
+        return jax.lax.fori_loop(0, steps, step, (centres, still, still, rate))[:1]
+
+    (centres,) = likelihood.on_slots_in_use(descend, alive, centres, alive)
     return Lumps(centres, alive, *likelihood(centres, alive))
 
 
@@ -103,7 +108,7 @@ def find_lumps(
 
         # A hop is a birth, a death or both.
         dying = pick(unwanted, lumps.alive & (chance[3] < 0.6) & ~growing)
-        born = pick(chance[4:], ~lumps.alive & ((chance[3] > 0.3) | growing))
+        born = first_free(lumps.alive, (chance[3] > 0.3) | growing)
         centres = jnp.where(born, prior.reflect(newborn), lumps.centres)
         steps = jnp.where(growing, _GROWING_STEPS, _SETTLING_STEPS)
         settled = _settle(likelihood, prior, centres, lumps.alive ^ born ^ dying, heights, steps)

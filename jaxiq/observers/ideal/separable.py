@@ -40,19 +40,24 @@ class GridLumps(eqx.Module):
 
     def profiles(self, centres: Array, weights: Array) -> tuple[Array, Array]:
         """The two factors of each lump, shaped like the distances."""
-        down, across = (
-            self.gains[:, None] * jnp.exp(-0.5 * d * d) for d in self.distances(centres)
-        )
-        return down * weights[:, None], across
+        y, x = self.distances(centres)
+        gains = jnp.log(self.gains)[:, None]
+        down = jnp.exp(gains + jnp.log(weights)[:, None] - 0.5 * y * y)
+        return down, jnp.exp(gains - 0.5 * x * x)
 
 
 def _added(term: Callable[[int], Array], count: int) -> Array:
-    return jax.lax.optimization_barrier(sum(map(term, range(1, count)), term(0)))
+    return sum(map(term, range(1, count)), term(0))
+
+
+def _stored(values: Array) -> Array:
+    """`values`, computed once: XLA repeats cheap sums for each reader, but never a division."""
+    return values / (1 + 0 * values)
 
 
 def _forward(grid: GridLumps, centres: Array, weights: Array) -> tuple[Array, tuple]:
     down, across = grid.profiles(centres, weights)
-    image = _added(lambda k: down[k, :, None] * across[k], len(down))
+    image = _stored(_added(lambda k: down[k, :, None] * across[k], len(down)))
     return image.reshape(-1, centres.shape[-1]), (grid, centres, down, across)
 
 
@@ -60,7 +65,7 @@ def _backward(saved: tuple, slope: Array) -> tuple:
     """The gradient for the centres alone, five times faster than the one that JAX derives."""
     grid, centres, down, across = saved
     count = len(grid.nodes)
-    slope = jax.lax.optimization_barrier(slope.reshape(count, count, -1))
+    slope = slope.reshape(count, count, -1)
     y, x = grid.distances(centres)
     rows = _added(lambda j: across[:, j, None] * slope[:, j], count) * down * y
     columns = _added(lambda i: down[:, i, None] * slope[i], count) * across * x
@@ -97,6 +102,7 @@ def reduced_pixels(
             basis = np.linalg.qr(np.polynomial.legendre.legvander(pixels / edges[-1], count - 1))[0]
             nodes, vectors = np.linalg.eigh(basis.T * pixels @ basis)
             transform = (basis @ vectors).T
+            transform *= np.sign(transform.sum(1, keepdims=True))
         held = np.exp(-0.5 * ((nodes[:, None] - centres) / width) ** 2)
         missed = transform.T * transform.sum(1) @ held - exact
         if np.linalg.norm(missed, axis=0).max() < error * np.linalg.norm(exact, axis=0).max():
