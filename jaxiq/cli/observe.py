@@ -1,0 +1,138 @@
+"""`jaxiq observe`: a model observer on the user's own images."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..records import InputError, Report
+
+FILES = ("observe.csv", "comparisons.csv", "observe.png")
+
+_FAMILIES = {
+    "square": "SquareChannels",
+    "laguerre-gauss": "LaguerreGaussChannels",
+    "dog": "DifferenceOfGaussiansChannels",
+    "dense-dog": "DifferenceOfGaussiansChannels",
+    "gabor": "GaborChannels",
+}
+
+
+def _position(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected X,Y or X,Y,Z; got {text!r}") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    add = parser.add_argument_group(
+        "images", "Repeat these for each condition, the reference first."
+    ).add_argument
+    each: dict[str, Any] = {"action": "append"}
+    stack: dict[str, Any] = each | {"nargs": "+", "type": Path, "required": True, "metavar": "PATH"}
+    add("--absent", **stack, help="a stack, a folder or files, without the lesion")
+    add("--present", **stack, help="the same, with the lesion")
+    add("--name", **each, help="the condition's name")
+    add(
+        "--lesion",
+        **each,
+        type=_position,
+        metavar="X,Y[,Z]",
+        help="the lesion's voxel indices from 0 (default: the image's middle)",
+    )
+    add("--pixel-mm", **each, type=float, metavar="MM", help="replaces the files' pixel size")
+    add("--signal", **each, type=Path, metavar="FILE", help="the true mean difference, if known")
+
+    add = parser.add_argument_group("observer").add_argument
+    add("--observer", choices=("cho", "cnpw", "npw"), default="cho", help="(default: cho)")
+    add("--channels", choices=_FAMILIES, default="square", help="(default: square)")
+    add("--channel-width", type=float, metavar="PIXELS", help="of laguerre-gauss (default: 10)")
+    add("--channel-count", type=int, metavar="N", help="of laguerre-gauss (6), dog (3), dense-dog")
+    add("--channel-unit-mm", type=float, metavar="MM", help="use the channels of this pixel size")
+    add("--crop", type=int, default=64, metavar="PIXELS", help="the region's side (default: 64)")
+    add("--subtract-mean", action="store_true", help="remove each crop's own mean")
+    add("--pixels-per-degree", type=float, metavar="N", help="add the eye filter, for this view")
+    add(
+        "--internal-noise",
+        type=float,
+        default=0.0,
+        metavar="RATIO",
+        help="each channel's added variance, over its own (default: 0)",
+    )
+
+    add = parser.add_argument_group("statistics").add_argument
+    add(
+        "--method",
+        choices=("unbiased", "leave-one-out", "hold-out"),
+        help="(default: unbiased for cho, leave-one-out for cnpw)",
+    )
+    add("--group-size", type=int, metavar="N", help="consecutive images that share a patient")
+    add("--group-pattern", metavar="REGEX", help="finds the patient in each file's name")
+    add("--margin", type=float, metavar="AUC", help="the loss that non-inferiority allows")
+    add("--level", type=float, default=0.95, help="the intervals' confidence (default: 0.95)")
+    add("--seed", type=int, default=0, help="for hold-out and internal noise (default: 0)")
+
+
+def _channels(arguments: argparse.Namespace) -> Any:
+    from ..observers import channels
+
+    family = getattr(channels, _FAMILIES[arguments.channels])
+    settings = {}
+    if arguments.channels == "dense-dog":
+        settings = {"start": 0.005, "ratio": 1.4, "bandwidth": 1.67, "count": 10}
+    for name in ("width", "count", "unit_mm"):
+        if (value := getattr(arguments, f"channel_{name}")) is not None:
+            if not hasattr(family, name):
+                raise InputError(f"--channel-{name} does not apply to {arguments.channels}.")
+            settings[name] = value
+    return family(**settings)
+
+
+def _per_condition(arguments: argparse.Namespace, option: str, shared: bool = False) -> list:
+    """An option's value for each condition. If `shared`, one value may serve all."""
+    count, values = len(arguments.absent), getattr(arguments, option)
+    if values is None or (shared and len(values) == 1):
+        return (values or [None]) * count
+    if len(values) != count:
+        raise InputError(
+            f"--absent is given {count} times, but --{option.replace('_', '-')} {len(values)}. "
+            "Give each once for every condition."
+        )
+    return values
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    """Read each condition's images and score them."""
+    from ..studies.image_sets import ImageSet
+    from ..studies.observation import observe_images
+
+    channels, conditions = _channels(arguments), {}
+    columns = [_per_condition(arguments, name) for name in ("absent", "present", "name", "signal")]
+    columns += [_per_condition(arguments, name, shared=True) for name in ("lesion", "pixel_mm")]
+    for absent, present, name, signal, lesion, pixel_mm in zip(*columns, strict=True):
+        name = name or f"condition {len(conditions) + 1}"
+        if name in conditions:
+            raise InputError(f"Two conditions are named {name!r}. Give each its own --name.")
+        images = conditions[name] = ImageSet.read(
+            absent,
+            present,
+            lesion and lesion[::-1],
+            pixel_mm=pixel_mm,
+            signal=signal,
+            group_size=arguments.group_size,
+            group_pattern=arguments.group_pattern,
+        )
+        last = [size - 1 for size in images.shape[::-1]]
+        inside = (0 <= index <= end for index, end in zip(lesion or (), last, strict=False))
+        if lesion and not (len(lesion) == len(last) and all(inside)):
+            raise InputError(
+                f"--lesion must be {','.join('XYZ'[: len(last)])}, from 0 up to "
+                f"{','.join(map(str, last))}, for {images.name(0)}; "
+                f"got {','.join(f'{index:g}' for index in lesion)}."
+            )
+    if len(arguments.lesion or ()) == 1 and len({each.shape for each in conditions.values()}) > 1:
+        raise InputError("The conditions have different grids: give --lesion once for each.")
+    options = ("crop", "method", "margin", "internal_noise", "pixels_per_degree", "subtract_mean")
+    settings = {name: getattr(arguments, name) for name in (*options, "seed", "level")}
+    return observe_images(conditions, channels, arguments.observer, **settings).report()
