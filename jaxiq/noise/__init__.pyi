@@ -1,5 +1,10 @@
 from .metrics import NoiseMetrics as NoiseMetrics
 from .metrics import expected_noise_metrics as expected_noise_metrics
+from .prediction import local_impulse_response as local_impulse_response
+from .prediction import predicted_noise_metrics as predicted_noise_metrics
+from .prediction import region_covariance as region_covariance
+from .prediction import variance_image as variance_image
+from .prediction import voxel_covariance as voxel_covariance
 from .propagation import Linearization as Linearization
 from .propagation import linearize as linearize
 from .resolution import Resolution as Resolution
@@ -12,3 +17,5 @@ from .spectra import Spectrum as Spectrum
 from .spectra import local_mtf as local_mtf
 from .spectra import local_neq as local_neq
 from .spectra import local_nps as local_nps
+from .tradeoff import ResolutionNoiseCurve as ResolutionNoiseCurve
+from .tradeoff import resolution_noise_curve as resolution_noise_curve

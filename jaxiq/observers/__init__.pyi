@@ -8,11 +8,15 @@ from .comparison import compare_detections as compare_detections
 from .detection import Detection as Detection
 from .detection import detectability as detectability
 from .eye import eye_filter as eye_filter
+from .fourier import StationaryCovariance as StationaryCovariance
 from .linear import LinearObserver as LinearObserver
 from .linear import hotelling as hotelling
 from .linear import non_prewhitening as non_prewhitening
 from .linear import template_observer as template_observer
 from .linear import with_internal_noise as with_internal_noise
+from .predicted import FourierObservers as FourierObservers
+from .predicted import fourier_observers as fourier_observers
+from .predicted import image_prewhitening as image_prewhitening
 from .protocol import crop_slices as crop_slices
 from .protocol import display_window as display_window
 from .raw_data import ceiling as ceiling

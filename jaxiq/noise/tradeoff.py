@@ -1,0 +1,60 @@
+"""Resolution and contrast against noise (Rahmim and Tang 2013, section 3.5)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from ..records import Estimate
+from ..systems.acquisition import Acquisition, as_acquisition
+from ..systems.base import System
+from .metrics import NoiseMetrics
+from .prediction import predicted_noise_metrics
+from .propagation import linearize
+from .resolution import Resolution, contrast_recovery, effective_resolution
+
+__all__ = ["ResolutionNoiseCurve", "resolution_noise_curve"]
+
+
+@dataclass(frozen=True)
+class ResolutionNoiseCurve:
+    """A lesion's resolution and contrast recovery, and the noise in its region. Each is (...)."""
+
+    resolution: Resolution
+    contrast_recovery: np.ndarray
+    noise: NoiseMetrics[Estimate]
+
+
+def resolution_noise_curve(
+    reconstruction: Callable,
+    model: System | Acquisition,
+    activity: ArrayLike,
+    lesion: ArrayLike,
+    region: ArrayLike | None = None,
+    *,
+    probes: int | None = None,
+    key: PRNGKeyArray | None = None,
+) -> ResolutionNoiseCurve:
+    """The conventional trade-off at each iteration. It does not rank methods for detection.
+
+    Args:
+        reconstruction: a JAX function from counts to (..., *image) in the object's units, such
+            as `EM(...).trace`.
+        model: the system or acquisition that makes the counts.
+        activity: (*image), without the lesion.
+        lesion: (*image), what the lesion adds.
+        region: a mask in which the lesion-free image's noise is predicted. By default it is
+            where the lesion has at least half of its largest magnitude.
+        probes, key: as for `variance_image`.
+    """
+    model, size = as_acquisition(model), np.abs(np.asarray(lesion))
+    absent = linearize(reconstruction, model.mean(activity))
+    present = linearize(reconstruction, absent.mean_data + model.trues(lesion))
+    response = np.asarray(present.value(), float) - np.asarray(absent.value())
+    region = size >= size.max() / 2 if region is None else region
+    return ResolutionNoiseCurve(
+        effective_resolution(response, lesion, model.system.spacing_mm),
+        contrast_recovery(response, lesion),
+        predicted_noise_metrics(absent, region, probes=probes, key=key),
+    )

@@ -1,0 +1,53 @@
+"""Stationary noise, as a covariance for the linear observers."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..noise.backend import as_floats, divide, namespace
+from ..noise.spectra import Spectrum
+from ..records import InputError
+
+__all__ = ["StationaryCovariance"]
+
+
+@dataclass(frozen=True)
+class StationaryCovariance:
+    """The covariance of stationary, periodic noise with this NPS, for one image.
+
+    With it `hotelling` is eq. 4 of Rahmim and Tang (2013), and `non_prewhitening` is eq. 12.
+    Frequencies whose NPS is zero to rounding are taken to hold no signal either.
+    """
+
+    nps: Spectrum
+
+    def __post_init__(self) -> None:
+        xp, values = as_floats(NPS=self.nps.values)
+        if values.shape != self.nps.shape:
+            raise InputError(f"Give the NPS of one image; got the shape {values.shape}.")
+        if xp is np and values.min() < -1e-5 * values.max():
+            raise InputError(
+                f"The NPS falls to {values.min():.3g}, which no stationary noise has. For the "
+                "local NPS of a reconstruction, use fourier_observers."
+            )
+
+    def _eigenvalues(self) -> Any:
+        values = self.nps.values
+        return namespace(values).fft.ifftshift(values) / math.prod(self.nps.spacing_mm)
+
+    def _filter(self, image: Any, gains: Any) -> Any:
+        xp = namespace(image, gains)
+        if np.shape(image) != self.nps.shape:
+            raise InputError(f"The signal {np.shape(image)} must fit the NPS {self.nps.shape}.")
+        return xp.fft.ifftn(xp.fft.fftn(image) * gains).real
+
+    def __call__(self, image: Any) -> Any:
+        """The covariance times an image."""
+        return self._filter(image, self._eigenvalues())
+
+    def solve(self, image: Any) -> Any:
+        """The covariance's pseudo-inverse times an image."""
+        power = self._eigenvalues()
+        return self._filter(image, divide(1, power * (power > 1e-6 * power.max())))

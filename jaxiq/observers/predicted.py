@@ -1,0 +1,144 @@
+"""Observers of a whole reconstructed image, predicted from its linearization with no matrix.
+
+The noise is that of the mean of the two classes' counts, as for `ceiling`, and every SNR is that
+of an explicit template. By the Cauchy-Schwarz inequality none can exceed the ceiling.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from ..noise.prediction import each_image, impulse
+from ..noise.propagation import Linearization, linearize
+from ..noise.spectra import Spectrum, local_nps, nps_uncertainty
+from ..records import InputError
+from ..systems.base import as_floats, whole_number
+from .fourier import StationaryCovariance
+from .linear import LinearObserver, hotelling, non_prewhitening, template_observer
+from .raw_data import ceiling
+
+__all__ = ["FourierObservers", "fourier_observers", "image_prewhitening"]
+
+# Conjugate gradients this near the ceiling have nothing left to gain.
+_NEAR_CEILING = 0.995
+
+
+class FourierObservers(NamedTuple):
+    """The two observers of Rahmim and Tang (2013): templates (..., *image) and SNRs (...)."""
+
+    prewhitening: LinearObserver
+    non_prewhitening: LinearObserver
+
+
+def _between_classes(
+    reconstruction: Callable, mean_counts: ArrayLike, change: ArrayLike
+) -> tuple[Linearization, Array]:
+    if np.shape(mean_counts) != np.shape(change):
+        raise InputError(
+            f"The change {np.shape(change)} must have the counts' shape {np.shape(mean_counts)}: "
+            "it is what the lesion adds to the data."
+        )
+    change = as_floats(change)
+    return linearize(reconstruction, as_floats(mean_counts) + change / 2), change
+
+
+def _scored(template: Array, linear: Linearization, change: Array) -> LinearObserver:
+    """An image template's true SNR, which is that of the template it amounts to on the data."""
+    on_data = template_observer(linear.pull_back(template), change, lambda w: linear.variance * w)
+    return LinearObserver(template, on_data.snr, jnp.asarray(True))
+
+
+@eqx.filter_jit
+def _fourier(
+    linear: Linearization, change: Array, voxel: tuple[int, ...], assume_stationary: bool
+) -> FourierObservers:
+    point = impulse(voxel, linear.shape)
+    most = ceiling(linear.variance - change / 2, change).snr
+
+    def job(one: Linearization) -> FourierObservers:
+        signal, about = one.response(change), one.covariance(point)
+        local = local_nps(about, voxel, 1.0)
+        floored = Spectrum(
+            jnp.maximum(local.values, nps_uncertainty(about, voxel)), local.spacing_mm
+        )
+        whitening = hotelling(signal, StationaryCovariance(floored))
+        if not assume_stationary:
+            return FourierObservers(
+                *(_scored(w, one, change) for w in (whitening.template, signal))
+            )
+        pair = whitening, non_prewhitening(signal, StationaryCovariance(local))
+        return FourierObservers(
+            *(
+                LinearObserver(w, jnp.where(snr <= most * 1.0001, snr, jnp.nan), jnp.asarray(True))
+                for w, snr, _ in pair
+            )
+        )
+
+    return each_image(job, linear, len(voxel))
+
+
+def fourier_observers(
+    reconstruction: Callable,
+    mean_counts: ArrayLike,
+    change: ArrayLike,
+    voxel: Sequence[int],
+    *,
+    assume_stationary: bool = False,
+) -> FourierObservers:
+    """The observer who prewhitens by the local NPS at a lesion, and the one who does not.
+
+    The prewhitening template is ΔS/NPS, where an NPS too small to be told from zero is raised to
+    its uncertainty. Both templates are scored in the reconstruction's actual noise (eq. 9).
+
+    Args:
+        reconstruction: a JAX function from counts to (..., *image), such as `EM(...).trace`.
+        mean_counts: without the lesion.
+        change: what the lesion adds to them.
+        voxel: the lesion's, (y, x) or (z, y, x).
+        assume_stationary: score them as if the local NPS held everywhere, which is the
+            approximation of eq. 4 and 12. An SNR above the ceiling is then a fault, and is NaN.
+    """
+    linear, change = _between_classes(reconstruction, mean_counts, change)
+    return _fourier(linear, change, tuple(voxel), assume_stationary)
+
+
+@eqx.filter_jit
+def _prewhiten(linear: Linearization, change: Array, dimensions: int, steps: int) -> LinearObserver:
+    most = ceiling(linear.variance - change / 2, change).snr
+
+    def job(one: Linearization) -> LinearObserver:
+        solved = hotelling(one.response(change), one.covariance, most_steps=steps)
+        scored = _scored(solved.template, one, change)
+        return scored._replace(converged=solved.converged | (scored.snr >= _NEAR_CEILING * most))
+
+    return each_image(job, linear, dimensions)
+
+
+def image_prewhitening(
+    reconstruction: Callable,
+    mean_counts: ArrayLike,
+    change: ArrayLike,
+    *,
+    image_axes: int = 2,
+    steps: int = 30,
+) -> LinearObserver:
+    """The prewhitening observer of a reconstruction (eq. 10), with no assumption of stationarity.
+
+    Conjugate gradients raise the SNR with each step, so the exact value lies between the one
+    returned and the ceiling. `converged` says that they finished, or came within 0.5% of the
+    ceiling. The SNR's gradient is that of the template found, held fixed.
+
+    Args:
+        reconstruction: a JAX function from counts to (..., *image), such as `EM(...).trace`.
+        mean_counts: without the lesion.
+        change: what the lesion adds to them.
+        image_axes: 2 for (y, x), or 3 for (z, y, x). Axes before these hold separate images.
+        steps: the most to take. Each costs a forward and a reverse pass for each image.
+    """
+    linear, change = _between_classes(reconstruction, mean_counts, change)
+    dimensions = whole_number("image_axes", image_axes, most=len(linear.shape))
+    return _prewhiten(linear, change, dimensions, whole_number("steps", steps))
