@@ -29,7 +29,7 @@ def join_truth_rows(
     is_truth = (readers == "-1") | (np.char.lower(readers) == "truth")
     is_truth |= np.char.lower(modalities) == "truth"
     truths: dict[str, int] = {}
-    for at in np.flatnonzero(is_truth):
+    for at in np.flatnonzero(is_truth).tolist():
         if scores[at] not in (0, 1):
             raise InputError(f"{table.where(at)}: a truth must be 0 or 1; got {scores[at]:g}.")
         if scores[first := truths.setdefault(cases[at], at)] != scores[at]:
@@ -42,7 +42,7 @@ def join_truth_rows(
     rated = np.flatnonzero(~is_truth)
     if not len(rated):
         raise InputError(f"{table.source} has truths but no ratings.")
-    for at in rated:
+    for at in rated.tolist():
         if cases[at] not in truths:
             name = str(cases[at])
             raise InputError(

@@ -37,7 +37,8 @@ _ABSENT = (
     "false f no n absent noise signalabsent negative neg normal nondiseased healthy benign "
     "noncancer"
 )
-_MEANING = dict.fromkeys(_PRESENT.split(), True) | dict.fromkeys(_ABSENT.split(), False)
+_MEANING: dict[str | float, bool] = {1.0: True, 0.0: False}
+_MEANING |= {word: word in _PRESENT.split() for word in f"{_PRESENT} {_ABSENT}".split()}
 _READER_COLUMN = re.compile(r"(reader|observer|rater|radiologist).+|(r|obs|rad)\d+")
 
 
@@ -92,8 +93,7 @@ def _flags(
         return cells == matches[0]
     for cell in meaning:
         number = parse_number(cell)
-        words = _MEANING.get(name_key(cell) or cell)
-        meaning[cell] = {0: False, 1: True}.get(number) if number is not None else words
+        meaning[cell] = _MEANING.get((name_key(cell) or cell) if number is None else number)
         if meaning[cell] is None:
             at = np.flatnonzero((cells == cell) & (True if needed is None else needed))[0]
             hint = " or name the signal-present value with --positive" if needed is None else ""

@@ -16,6 +16,7 @@ from .sheets import Sheet, check_cells, is_workbook, read_text, read_workbook, s
 
 __all__ = ["Table", "read_table"]
 
+MAX_COLUMNS = 2000
 _HEADER_WITHIN = 100
 _SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?", "."}
@@ -166,14 +167,20 @@ def _is_number(cell: str) -> bool:
     return parse_number(cell.strip()) is not None
 
 
+def _kinds(row: Iterable[str]) -> list[bool]:
+    """Whether each filled cell is a number."""
+    return [_is_number(cell) for cell in row if cell.strip()]
+
+
 def _header(sheet: Sheet, expect: set[str]) -> tuple[int, int]:
     """The first row with the most expected names, then the most words; and how many it expects."""
 
     def merit(index: int) -> tuple[int, int]:
-        words = [cell for cell in sheet.rows[index] if cell.strip() and not _is_number(cell)]
-        if len(sheet.rows[index]) == 1 < len(sheet.rows[-1]):
-            return 0, len(words)
-        return len(expect & set(map(name_key, words))), len(words)
+        row, kinds = sheet.rows[index], _kinds(sheet.rows[index])
+        titled = len(row) == 1 < len(sheet.rows[-1])
+        known = 0 if titled else len(expect & set(map(name_key, row)))
+        # A label such as "abnormal" beside a number is data, though it could name a column.
+        return known - any(kinds), kinds.count(False)
 
     best = max(range(min(len(sheet.rows), _HEADER_WITHIN)), key=merit)
     return best, merit(best)[0]
@@ -191,13 +198,9 @@ def _is_remark(row: list[str], header: list[str]) -> bool:
 
 def _check_ends(sheet: Sheet, start: int, table: Table) -> None:
     """Refuse data above the header, and a summary below the data."""
-
-    def kinds(row: Iterable[str]) -> list[bool]:
-        return [_is_number(cell) for cell in row if cell.strip()]
-
-    usual = kinds(sheet.rows[start + 1])
+    usual = _kinds(sheet.rows[start + 1])
     for number, row in zip(sheet.numbers[:start], sheet.rows, strict=False):
-        if any(usual) and kinds(row) == usual and (len(usual) > 2 or all(usual)):
+        if any(usual) and _kinds(row) == usual and (len(usual) > 2 or all(usual)):
             raise InputError(
                 f"{sheet.source}, row {number} looks like data, but the column names are in row "
                 f"{sheet.numbers[start]}. Put the names above all data."
@@ -217,10 +220,13 @@ def table_from_sheet(sheet: Sheet, expect: Iterable[str] = ()) -> Table:
     header = [cell.strip() for cell in sheet.rows[start]]
     while not header[-1]:
         header.pop()
-    if all(_is_number(name) for name in header if name):
+    kinds, nearby = _kinds(header), sheet.rows[max(start - 1, 0) : start + 2]
+    if all(kinds) or (any(kinds) and list(map(_kinds, nearby)).count(kinds) > 1):
         raise InputError(f"{sheet.source} has no column names. Add them as its first row.")
     width, numbers, rows, skipped = len(header), [], [], sheet.numbers[:start]
     check_cells(sheet.source, width * len(sheet.rows))
+    if width > MAX_COLUMNS:
+        raise InputError(f"{sheet.source} has {width} columns; the limit is {MAX_COLUMNS}.")
     marks = {"#", "-", "=", " ", header[0][:1]}
     for number, row in zip(sheet.numbers[start + 1 :], sheet.rows[start + 1 :], strict=True):
         if row[0][:1] in marks and _is_remark(row, header):
@@ -269,7 +275,7 @@ def choose_sheet(
 def read_table(
     path: str | PathLike[str], *, expect: Iterable[str] = (), sheet: str | None = None
 ) -> Table:
-    """Read a UTF-8 CSV file or an .xlsx workbook, of up to 256 MB and 30 million cells.
+    """Read a UTF-8 CSV file or an .xlsx workbook, of up to 256 MB, 30 million cells, 2,000 columns.
 
     Commas, semicolons, tabs and bars separate cells. Empty rows are ignored; titles above the
     header and comments are passed over, and listed in `skipped`.

@@ -59,8 +59,9 @@ def plot_roc(
     axes[0].plot([0, 1], [0, 0 if lroc else 1], color="0.8", linewidth=0.8)
     lines = []
     for series, (false, true) in enumerate(list(curves.values())[:_MOST_ROWS]):
-        style = series_style(series) | {"markevery": 0.15}
-        lines += axes[0].plot(np.asarray(false), np.asarray(true), **style)
+        lines += axes[0].plot(
+            np.asarray(false), np.asarray(true), markevery=0.15, **series_style(series)
+        )
     axes[0].legend(lines, map(_label, list(curves)[:_MOST_ROWS]), frameon=False, loc="lower right")
     found = "Correctly localized fraction" if lroc else "True-positive fraction"
     axes[0].set(xlabel="False-positive fraction", ylabel=found, xlim=(-0.02, 1), ylim=(0, 1.02))

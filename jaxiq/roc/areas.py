@@ -80,7 +80,7 @@ def _area(influence: Influence, codes: Codes | None, level: float, lroc: bool) -
     method = "DeLong" if codes is None else "DeLong, clustered"
     sizes = (n,) if lroc else (m, n)
     return bounded_estimate(
-        influence.value, terms @ terms, sizes, method, freedom=freedom, level=level
+        influence.value, float(terms @ terms), sizes, method, freedom=freedom, level=level
     )
 
 
@@ -205,4 +205,6 @@ def auc_difference(
         _area(*pair, level, lroc=len(new) == 3) for pair in zip((first, second), codes, strict=True)
     ]
     method = f"DeLong, {'paired' if paired else 'unpaired'}{', clustered' if count else ''}"
-    return compare(areas[0], areas[1], variance, method, freedom=max(freedom, 1), margin=margin)
+    return compare(
+        areas[0], areas[1], float(variance), method, freedom=max(freedom, 1), margin=margin
+    )

@@ -204,12 +204,13 @@ def fit_binormal(absent: ArrayLike, present: ArrayLike, *, level: float = 0.95) 
     (area, slope), method = fit.area(), "binormal maximum likelihood"
     variance, errors = slope @ curvature.covariance @ slope, np.sqrt(np.diag(curvature.covariance))
     log_b = Estimate.from_error(np.log(fit.b), errors[1] / fit.b, level=level)
+    low_b, high_b = np.exp(np.clip(log_b.interval, -700, 700))
     pooled = counts.sum(0)
     within_runs = xlogy(pooled, pooled / runs.sum(0)[run])
     return BinormalFit(
-        auc=bounded_estimate(area, variance, (len(x), len(y)), method, level=level),
+        auc=bounded_estimate(area, float(variance), (len(x), len(y)), method, level=level),
         a=Estimate.from_error(fit.a, errors[0], method, level=level),
-        b=Estimate(fit.b, errors[1], *np.exp(np.clip(log_b.interval, -700, 700)), method, level),
+        b=Estimate(fit.b, errors[1], low_b, high_b, method, level),
         thresholds=_all_thresholds(fit, counts, runs, run),
         log_likelihood=fit.log_likelihood(runs) + float(within_runs.sum()),
         degenerate=False,

@@ -13,6 +13,7 @@ from .influence import checked_flags, checked_scores
 
 COLUMNS = ("rating", "truth", "case", "reader", "modality", "patient", "localized", "row")
 MAX_MODALITIES, MAX_READINGS = 100, 4000
+_NONE = np.array(None)
 
 
 class Reading(NamedTuple):
@@ -104,9 +105,7 @@ def _columns(ratings: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     for name, column in columns.items():
         if column.shape != rating.shape:
             raise InputError(f"There are {len(rating)} ratings, but {name!r} has {column.shape}.")
-        blank = np.flatnonzero(
-            (column != column) | (column.dtype == object and np.equal(column, None))
-        )  # pyright: ignore
+        blank = np.flatnonzero((column != column) | (column.dtype == object and column == _NONE))
         if len(blank):
             raise InputError(f"{name!r} is missing at index {blank[0]}. Fill it in.")
         if name in ("truth", "localized"):

@@ -137,7 +137,7 @@ def _estimate(
     codes = checked_groups(groups, influence)
     terms, (m, n, freedom) = deviations(influence, codes), unit_counts(influence, codes)
     method += "" if codes is None else ", clustered"
-    return merit.estimate(influence.value, terms @ terms, (m, n), method, freedom, level)
+    return merit.estimate(influence.value, float(terms @ terms), (m, n), method, freedom, level)
 
 
 def partial_auc(

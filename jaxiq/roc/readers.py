@@ -133,8 +133,8 @@ class _Analyst:
         return _all_units(readings) - 1.0 if counted else np.inf
 
     def variance(self, contrasts: np.ndarray) -> tuple[float, float]:
-        variance, freedom = self.model.variance(contrasts)
-        readings = [r for each in np.flatnonzero(contrasts.any(0)) for r in self.layout.of(each)]
+        (variance, freedom), involved = self.model.variance(contrasts), np.abs(contrasts).sum(0)
+        readings = [r for r in self.layout.readings if involved[r.modality]]
         return variance, min(freedom, self.patient_freedom(readings))
 
     def modality(self, place: int, covariance: str) -> Modality:
@@ -142,7 +142,7 @@ class _Analyst:
         readers = {}
         for reading in readings:
             at, freedom = layout.index[place, reading.reader], self.patient_freedom([reading])
-            value, variance = self.model.values[at], self.model.covariance[at, at]
+            value, variance = self.model.values.item(at), self.model.covariance.item(at, at)
             readers[layout.readers[reading.reader]] = merit.estimate(
                 value, variance, _units([reading]), covariance, freedom, self.level
             )

@@ -82,8 +82,8 @@ class ReaderModel:
         # A modality's only reader, such as an algorithm, stands for no population of readers.
         read = read & (contrasts.any(0) & (read.sum(1) > 1))[:, None]
         groups: dict[tuple[int, ...], list[int]] = {}
-        for reader in np.flatnonzero(read.any(0)):
-            groups.setdefault(tuple(np.flatnonzero(read[:, reader])), []).append(reader)
+        for reader in np.flatnonzero(read.any(0)).tolist():
+            groups.setdefault(tuple(np.flatnonzero(read[:, reader]).tolist()), []).append(reader)
         spreads = []
         for modalities, readers in groups.items():
             if len(readers) > 1:

@@ -87,6 +87,7 @@ def _conclusion(analysis: RatingsAnalysis, words: _Wording) -> str:
         words.quote(each.estimate) + (f" with {each.name!r}" if test else "")
         for each in modalities[:_MOST_QUOTED]
     ]
+    values += ["as tabulated with the others"] * (len(modalities) > _MOST_QUOTED)
     listed = " and ".join(filter(None, [", ".join(values[:-1]), values[-1]]))
     sentences = [
         f"With {who}{analysis.cases[0]} signal-absent and {analysis.cases[1]} signal-present cases"

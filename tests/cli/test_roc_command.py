@@ -121,6 +121,8 @@ def changed(index, **cells):
         (text(header=("who", *HEADER[1:])), "name the reader or modality column"),
         (text(header=("who", "how", "what", *HEADER[3:])), "no case column"),
         (text(header=("score", *HEADER[1:4], "confidence")), "could be the rating"),
+        ("normal,1\nnormal,2\nabnormal,3\n" * 3, "has no column names"),
+        ("kind,suv\n" + "normal,1\nnormal,2\nabnormal,3\n" * 3, "has no truth column"),
         (imrmc(ROWS[:96]), "says NR: 3, but its rows have 2"),
         (imrmc(changed(0, case=99)), "row 31: case '99' has no truth"),
         (imrmc() + "-1,1,truth,0\n", "row 175: case '1' has two truths"),
