@@ -173,11 +173,13 @@ def _plan(
         for row in rows
         if row["cases"]
     ]
+    short = [row["readers"] for row in rows if not row["cases"]]
+    limit = f" With {short[-1]} readers no number of cases is enough." if short and sizes else ""
     aim = "a difference" if words.margin is None else "non-inferiority"
     return rows, (
         f" If the true difference is {difference or 0:g} and this pilot's variances and mix of "
         f"cases hold, {100 * power:g}% power to show {aim} needs "
-        f"{', or '.join(sizes) or 'more readers or cases than were tried'}."
+        f"{', or '.join(sizes) or 'more readers or cases than were tried'}.{limit}"
     )
 
 
