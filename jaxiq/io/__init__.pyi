@@ -1,6 +1,7 @@
 from .alignment import resample as resample
 from .attenuation import align_attenuation as align_attenuation
 from .attenuation import attenuation_from_ct as attenuation_from_ct
+from .events import read_events as read_events
 from .images import Stack as Stack
 from .images import read_image as read_image
 from .images import read_stack as read_stack

@@ -6,6 +6,7 @@ their indices. A width named `sigma_mm` is a Gaussian's standard deviation.
 
 import abc
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -44,7 +45,7 @@ def _product(*factors: Array) -> Array:
 
 
 class Source(eqx.Module):
-    """An emission density, in photons/s/mm². Sources add with `+`.
+    """An emission density, in photons/s/mm². Sources add with `+` and scale with `*`.
 
     In each method `blur_variance` (mm², per axis) first convolves the source with a Gaussian.
     """
@@ -78,8 +79,8 @@ class Source(eqx.Module):
         """The photons per second from each rectangle between rising edges."""
 
     @abc.abstractmethod
-    def positive(self) -> "Source":
-        """The source without its negative terms."""
+    def map_strengths(self, function: Callable[[Array], Array]) -> "Source":
+        """The source with a function applied to its rates or pixel values."""
 
     @abc.abstractmethod
     def draw(self, key: PRNGKeyArray) -> Float[Array, "2"]:
@@ -89,6 +90,15 @@ class Source(eqx.Module):
         """The mean density over each pixel of a grid centred on the origin."""
         y, x = (pixel_edges(count, pixel_mm) for count in shape)
         return self.within(y, x) / jnp.square(pixel_mm)
+
+    def positive(self) -> "Source":
+        """The source without its negative terms."""
+        return self.map_strengths(lambda strengths: jnp.maximum(strengths, 0))
+
+    def __mul__(self, factor: ArrayLike) -> "Source":
+        return self.map_strengths(lambda strengths: strengths * factor)
+
+    __rmul__ = __mul__
 
     def __add__(self, other: "Source") -> "Source":
         return _Sum(self.parts + other.parts) if isinstance(other, Source) else NotImplemented
@@ -150,8 +160,8 @@ class GaussianSource(Source):
         columns = normal_shares(self._offsets(0, x_edges_mm), variance)
         return _product(rows.T * self.rate_per_s, columns)
 
-    def positive(self) -> Source:
-        return eqx.tree_at(lambda s: s.rate_per_s, self, jnp.maximum(self.rate_per_s, 0))
+    def map_strengths(self, function: Callable[[Array], Array]) -> Source:
+        return eqx.tree_at(lambda source: source.rate_per_s, self, function(self.rate_per_s))
 
     def draw(self, key: PRNGKeyArray) -> Array:
         which, where = jax.random.split(key)
@@ -214,8 +224,8 @@ class PixelSource(Source):
         rows = self.overlaps(0, y_edges_mm, blur_variance)
         return _product(rows, self.values, self.overlaps(1, x_edges_mm, blur_variance).T)
 
-    def positive(self) -> Source:
-        return eqx.tree_at(lambda s: s.values, self, jnp.maximum(self.values, 0))
+    def map_strengths(self, function: Callable[[Array], Array]) -> Source:
+        return eqx.tree_at(lambda source: source.values, self, function(self.values))
 
     def draw(self, key: PRNGKeyArray) -> Array:
         which, where, blur = jax.random.split(key, 3)
@@ -250,8 +260,8 @@ class _Sum(Source):
     def within(self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
         return self._add("within", y_edges_mm, x_edges_mm, blur_variance)
 
-    def positive(self) -> Source:
-        return _Sum(tuple(term.positive() for term in self.terms))
+    def map_strengths(self, function: Callable[[Array], Array]) -> Source:
+        return _Sum(tuple(term.map_strengths(function) for term in self.terms))
 
     def draw(self, key: PRNGKeyArray) -> Array:
         which, where = jax.random.split(key)

@@ -7,6 +7,17 @@ from .channels import SquareChannels as SquareChannels
 from .comparison import compare_detections as compare_detections
 from .detection import Detection as Detection
 from .detection import detectability as detectability
+from .event_hotelling import BinningCost as BinningCost
+from .event_hotelling import ListModeHotelling as ListModeHotelling
+from .event_hotelling import binning_cost as binning_cost
+from .event_hotelling import list_mode_hotelling as list_mode_hotelling
+from .event_likelihood import known_background_snr2 as known_background_snr2
+from .event_likelihood import log_likelihood as log_likelihood
+from .event_likelihood import log_likelihood_ratio as log_likelihood_ratio
+from .event_likelihood import sampled_known_background_snr2 as sampled_known_background_snr2
+from .event_limits import estimated_background_snr2 as estimated_background_snr2
+from .event_limits import high_count_snr2 as high_count_snr2
+from .event_limits import snr2_upper_bound as snr2_upper_bound
 from .eye import eye_filter as eye_filter
 from .fourier import StationaryCovariance as StationaryCovariance
 from .linear import LinearObserver as LinearObserver
@@ -14,6 +25,8 @@ from .linear import hotelling as hotelling
 from .linear import non_prewhitening as non_prewhitening
 from .linear import template_observer as template_observer
 from .linear import with_internal_noise as with_internal_noise
+from .lumpy_formula import lumpy_hotelling_asymptote as lumpy_hotelling_asymptote
+from .lumpy_formula import lumpy_hotelling_snr2 as lumpy_hotelling_snr2
 from .predicted import FourierObservers as FourierObservers
 from .predicted import fourier_observers as fourier_observers
 from .predicted import image_prewhitening as image_prewhitening

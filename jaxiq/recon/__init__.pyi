@@ -2,6 +2,7 @@ from .em import EM as EM
 from .em import em_update as em_update
 from .em import mlem as mlem
 from .em import osem as osem
+from .event_em import list_mode_mlem as list_mode_mlem
 from .fbp import FBP as FBP
 from .priors import Prior as Prior
 from .priors import QuadraticPrior as QuadraticPrior

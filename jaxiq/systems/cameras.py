@@ -1,16 +1,22 @@
 """Planar list-mode cameras (Caucci and Barrett 2012, section 6)."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..objects.parameters import physical
-from ..objects.sources import Source
-from .listmode import ListModeSystem
+from ..objects.parameters import physical, require
+from ..objects.sources import Source, normal_density, normal_shares
+from ..records import InputError
+from .blur import FWHM_PER_SIGMA
+from .collimator import Collimator
+from .listmode import ListModeSystem, Rule
 
-__all__ = ["PlanarCamera"]
+__all__ = ["PlanarCamera", "SpectralCamera"]
+
+_ELECTRON_KEV = 511.0
 
 
 class PlanarCamera(ListModeSystem):
@@ -45,6 +51,41 @@ class PlanarCamera(ListModeSystem):
         self.sensitivity = physical("sensitivity", sensitivity, "non-negative")
         self.optics_sigma_mm = physical("optics_sigma_mm", optics_sigma_mm, "non-negative")
         self.detector_sigma_mm = physical("detector_sigma_mm", detector_sigma_mm, "non-negative")
+
+    @classmethod
+    def with_aperture(
+        cls,
+        side_mm: ArrayLike,
+        time_s: ArrayLike,
+        aperture_sigma_mm: ArrayLike,
+        *,
+        sensitivity_at_1_mm: ArrayLike = 1.0,
+        detector_sigma_mm: ArrayLike = 0.0,
+    ) -> "PlanarCamera":
+        """A Gaussian aperture: it blurs by its width, and collects in proportion to its area."""
+        aperture = physical("aperture_sigma_mm", aperture_sigma_mm, "non-negative")
+        return cls(
+            side_mm,
+            time_s,
+            sensitivity=physical("sensitivity_at_1_mm", sensitivity_at_1_mm) * aperture**2,
+            optics_sigma_mm=aperture,
+            detector_sigma_mm=detector_sigma_mm,
+        )
+
+    @classmethod
+    def with_collimator(
+        cls, side_mm: ArrayLike, time_s: ArrayLike, collimator: Collimator, distance_mm: ArrayLike
+    ) -> "PlanarCamera":
+        """A parallel-hole collimator whose face is `distance_mm` from the source, in air."""
+        distance = physical("distance_mm", distance_mm, "non-negative")
+        geometric = jnp.sqrt(collimator.fwhm_mm(distance) ** 2 - collimator.intrinsic_fwhm_mm**2)
+        return cls(
+            side_mm,
+            time_s,
+            sensitivity=collimator.sensitivity,
+            optics_sigma_mm=geometric / FWHM_PER_SIGMA,
+            detector_sigma_mm=collimator.intrinsic_fwhm_mm / FWHM_PER_SIGMA,
+        )
 
     @property
     def blur_variance(self) -> Float[Array, ""]:
@@ -81,3 +122,149 @@ class PlanarCamera(ListModeSystem):
     def detect(self, key: PRNGKeyArray, point_mm: Array) -> tuple[Array, Array]:
         error = jnp.sqrt(self.blur_variance) * jax.random.normal(key, (2,))
         return point_mm + error, jnp.array(True)
+
+
+class SpectralCamera(ListModeSystem):
+    """A planar camera that sees scatter and decay. Events are (x, y, energy, time) in mm, keV, s.
+
+    A scattered photon is displaced by a further Gaussian, and its energy is uniform between
+    the photopeak and that of Compton backscatter. The source's rates are those at time 0, and
+    all its parts decay alike. The defaults are for Tc-99m.
+
+    Attributes:
+        camera: the geometry, time, sensitivity and blur.
+        scatter_fraction: the share of the photons at the detector, before the energy window,
+            that have scattered.
+        scatter_sigma_mm: the standard deviation of their displacement.
+        photopeak_kev: the energy of the others.
+        energy_resolution: the FWHM of the detector's error in energy, as a share of the photopeak.
+        window_kev: (2,), the estimated energies that are recorded.
+        half_life_s: of the source.
+    """
+
+    camera: PlanarCamera
+    scatter_fraction: Float[Array, ""]
+    scatter_sigma_mm: Float[Array, ""]
+    photopeak_kev: Float[Array, ""]
+    energy_resolution: Float[Array, ""]
+    window_kev: Float[Array, "2"]
+    half_life_s: Float[Array, ""]
+
+    def __init__(
+        self,
+        camera: PlanarCamera,
+        scatter_fraction: ArrayLike = 0.3,
+        *,
+        scatter_sigma_mm: ArrayLike = 20.0,
+        photopeak_kev: ArrayLike = 140.5,
+        energy_resolution: ArrayLike = 0.1,
+        window_kev: ArrayLike | tuple | None = None,
+        half_life_s: ArrayLike = 21_600.0,
+    ) -> None:
+        """The default window runs from 0.6 to 1.2 times the photopeak."""
+        self.camera = camera
+        shares = {"scatter_fraction": scatter_fraction, "energy_resolution": energy_resolution}
+        self.scatter_fraction, self.energy_resolution = (
+            require(
+                value <= 1,
+                physical(name, value, sign),
+                f"{name} is a share, at most 1, not a percentage; got {value}.",
+            )
+            for (name, value), sign in zip(
+                shares.items(), ("non-negative", "positive"), strict=True
+            )
+        )
+        self.scatter_sigma_mm = physical("scatter_sigma_mm", scatter_sigma_mm, "non-negative")
+        self.photopeak_kev = physical("photopeak_kev", photopeak_kev)
+        self.half_life_s = physical("half_life_s", half_life_s)
+        window_kev = (
+            (0.6 * photopeak_kev, 1.2 * photopeak_kev) if window_kev is None else window_kev
+        )
+        window = physical("window_kev", window_kev, "non-negative", scalar=False)
+        message = f"window_kev must be a low and a higher energy; got {window_kev}."
+        if window.shape != (2,):
+            raise InputError(message)
+        self.window_kev = require(window[0] < window[1], window, message)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "x_mm", "y_mm", "energy_kev", "time_s"
+
+    @property
+    def bounds(self) -> Array:
+        times = jnp.array([0.0, 1.0]) * self.camera.time_s
+        return jnp.vstack([self.camera.bounds, self.window_kev, times])
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        return 128, 128, 32, 1
+
+    @property
+    def _decay_per_s(self) -> Array:
+        return math.log(2) / self.half_life_s
+
+    @property
+    def _effective_time_s(self) -> Array:
+        return -jnp.expm1(-self._decay_per_s * self.camera.time_s) / self._decay_per_s
+
+    @property
+    def _energy_variance(self) -> Array:
+        return (self.energy_resolution * self.photopeak_kev / FWHM_PER_SIGMA) ** 2
+
+    @property
+    def _scatter_kev(self) -> Array:
+        peak = self.photopeak_kev
+        return jnp.stack([peak / (1 + 2 * peak / _ELECTRON_KEV), peak])
+
+    def _components(self, energy_kev: Array) -> list[tuple[Array, Array]]:
+        """The energy density and the spatial blur variance of primary and scattered photons."""
+        variance, ends = self._energy_variance, self._scatter_kev
+        primary = normal_density(energy_kev - self.photopeak_kev, variance)
+        scatter = normal_shares(ends - energy_kev[:, None], variance)[:, 0] / (ends[1] - ends[0])
+        sensitivity, blur = self.camera.sensitivity, self.camera.blur_variance
+        return [
+            (sensitivity * (1 - self.scatter_fraction) * primary, blur),
+            (sensitivity * self.scatter_fraction * scatter, blur + self.scatter_sigma_mm**2),
+        ]
+
+    def rule(self, axis: int, refinement: float = 1.0) -> Rule:
+        # Every density has the same course in time, so one node integrates any SNR exactly.
+        if axis == 3:
+            return jnp.zeros(1), self._effective_time_s[None]
+        return ListModeSystem.rule(self, axis, refinement)
+
+    def response(self, source: Source) -> Callable[[Array], Array]:
+        def density(events: Array) -> Array:
+            parts = self._components(events[:, 2])
+            total = sum(spectrum * source.at(events[:, :2], blur) for spectrum, blur in parts)
+            return total * jnp.exp(-self._decay_per_s * events[:, 3])
+
+        return density
+
+    def response_on_grid(self, source: Source, axes: Sequence[Array]) -> Array:
+        x, y, energy, time = axes
+        spectra, blurs = zip(*self._components(energy), strict=True)
+        images = jnp.stack([source.on_grid(y, x, blur) for blur in blurs])
+        courses = jnp.stack(spectra)[..., None] * jnp.exp(-self._decay_per_s * time)
+        return jnp.einsum("kyx,ket->xyet", images, courses, precision="highest")
+
+    def source_count(self, source: Source) -> Array:
+        (energy, weights), edges = self.rule(2, 8), self.camera.bounds[0]
+        rates = [
+            (weights * spectrum).sum() * source.within(edges, edges, blur)[0, 0]
+            for spectrum, blur in self._components(energy)
+        ]
+        return self._effective_time_s * sum(rates)
+
+    def detect(self, key: PRNGKeyArray, point_mm: Array) -> tuple[Array, Array]:
+        keys = jax.random.split(key)
+        kind, loss, moment = jax.random.uniform(keys[0], (3,))
+        errors = jax.random.normal(keys[1], (3,))
+        scattered, ends = kind < self.scatter_fraction, self._scatter_kev
+        blur = self.camera.blur_variance + scattered * self.scatter_sigma_mm**2
+        energy = ends[1] - scattered * loss * (ends[1] - ends[0])
+        rate = self._decay_per_s
+        time = -jnp.log1p(-moment * rate * self._effective_time_s) / rate
+        found = point_mm + jnp.sqrt(blur) * errors[:2]
+        energy += jnp.sqrt(self._energy_variance) * errors[2]
+        return jnp.hstack([found, energy, time]), jnp.array(True)

@@ -92,7 +92,8 @@ class ListModeSystem(eqx.Module):
     @property
     def additive_density(self) -> Float[Array, ""]:
         """The density of those events."""
-        return self.additive_count / jnp.diff(self.bounds).prod()
+        volume = jnp.diff(self.bounds).prod()
+        return self.additive_count / jnp.where(volume > 0, volume, 1)
 
     def rule(self, axis: int, refinement: float = 1.0) -> Rule:
         """The quadrature along one attribute."""
@@ -190,13 +191,14 @@ class ListModeSystem(eqx.Module):
         """
         if counts is not None and (counts < 0 or counts != int(counts)):
             raise InputError(f"counts must be a whole number, at least 0; got {counts}.")
-        count = _count(key, self, source) if counts is None else jnp.asarray(float(counts))
+        system, source = _without_gradient((self, source))
+        count = sample_count(key, system, source) if counts is None else jnp.asarray(float(counts))
         if capacity is None:
             needed = known(count) if counts is None else counts
             if needed is None:
                 raise InputError("Under `jit` or `vmap`, give `capacity`: the longest list.")
             capacity = capacity_for(np.nan_to_num(needed, nan=0).clip(0))
-        attributes, valid = _draw(key, self, source, count, capacity)
+        attributes, valid = _draw(key, system, source, count, capacity)
         attributes = require(
             ~(count > capacity), attributes, f"The list overflows its capacity of {capacity}."
         )
@@ -210,8 +212,22 @@ class ListModeSystem(eqx.Module):
         return EventList(attributes, count, counts is not None)
 
 
+@eqx.filter_custom_jvp
+def _without_gradient(model: Any) -> Any:
+    return model
+
+
+@_without_gradient.def_jvp
+def _refuse_gradient(primals: Any, tangents: Any) -> Any:
+    raise InputError(
+        "A sampled event list has no gradient. Differentiate an SNR, such as that of "
+        "`list_mode_hotelling`, or sample from `jax.lax.stop_gradient` of the system and source."
+    )
+
+
 @eqx.filter_jit
-def _count(key: PRNGKeyArray, system: ListModeSystem, source: Source) -> Array:
+def sample_count(key: PRNGKeyArray, system: ListModeSystem, source: Source) -> Array:
+    """The length of the list that `system.sample` draws with this key."""
     return poisson_counts(jax.random.split(key)[0], system.mean_count(source))
 
 
@@ -221,7 +237,6 @@ def _draw(
 ) -> tuple[Array, Array]:
     """Independent events by rejection, and whether the source allowed it."""
     key = jax.random.split(key)[1]
-    system, source = jax.lax.stop_gradient((system, source))
     wanted = jnp.clip(count, 0, capacity).astype(int)
     positive, bounds, size = source.positive(), system.bounds, min(capacity, _CHUNK)
     signed = jnp.stack([(part.positive().total_per_s > part.total_per_s) for part in source.parts])

@@ -1,0 +1,88 @@
+"""Event lists in CSV, Excel and NumPy files."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from ..records import InputError
+from .numerals import parse_number
+from .sheets import is_workbook, read_text, split_text
+from .tables import name_key, read_table, table_from_sheet
+
+__all__ = ["read_events"]
+
+
+def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray:
+    """A file's events as (events, columns) float64, for a list-mode system or observer.
+
+    Args:
+        path: a table with a header, within the limits of `read_table`; a .npy or .npz file with
+            one (events, columns) array; or one with an array or field for each column.
+        columns: the attributes to read, in order, such as `system.names`. Case and punctuation
+            do not matter, and other columns are ignored. A header alone is an empty list.
+    """
+    path, columns = Path(path), [columns] if isinstance(columns, str) else list(columns)
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the path of a CSV, .npy or .npz event list.")
+    if path.suffix.casefold() in (".npy", ".npz"):
+        return _from_numpy(path, columns)
+    if is_workbook(path):
+        table = read_table(path, expect=columns)
+    else:
+        sheet = split_text(read_text(path), str(path))
+        named = sheet.rows and set(map(name_key, columns)) <= set(map(name_key, sheet.rows[-1]))
+        if named and all(parse_number(cell.strip()) is None for row in sheet.rows for cell in row):
+            return np.empty((0, len(columns)))
+        table = table_from_sheet(sheet, columns)
+    return np.stack([table.numbers(name) for name in columns], 1)
+
+
+def _from_numpy(path: Path, columns: list[str]) -> np.ndarray:
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            arrays = {"": content} if isinstance(content, np.ndarray) else dict(content)
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not a readable NumPy file of numbers ({error}). Save it again."
+        ) from None
+    only = next(iter(arrays.values())) if len(arrays) == 1 else None
+    if only is not None and only.dtype.names:
+        events = _by_name(path, {name: only[name] for name in only.dtype.names}, columns)
+    elif only is not None and (only.ndim == 2 or only.size == 0):
+        events = only.reshape(0, len(columns)) if only.size == 0 else only
+    else:
+        events = _by_name(path, arrays, columns)
+    if events.shape[1] != len(columns) or events.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path} holds {events.dtype} of shape {events.shape}. It needs real numbers, with a "
+            f"row for each event and the columns {', '.join(columns)}."
+        )
+    wrong = np.argwhere(~np.isfinite(events))
+    if len(wrong):
+        row, column = wrong[0]
+        raise InputError(
+            f"{path}: event {row} has {columns[column]} = {events[row, column]}. "
+            "Correct it, or delete the event."
+        )
+    return events.astype(np.float64, copy=False)
+
+
+def _by_name(path: Path, arrays: Mapping[str, np.ndarray], columns: list[str]) -> np.ndarray:
+    chosen = []
+    for column in columns:
+        found = [array for name, array in arrays.items() if name_key(name) == name_key(column)]
+        if len(found) != 1:
+            held = ", ".join(f"{name or 'an array'} {a.shape}" for name, a in arrays.items())
+            raise InputError(
+                f"{path} needs one array named {column!r}, or a single (events, {len(columns)}) "
+                f"array; it holds {held or 'nothing'}."
+            )
+        chosen.append(found[0])
+    shapes = [array.shape for array in chosen]
+    if len(set(shapes)) > 1 or len(shapes[0]) != 1:
+        raise InputError(f"{path}: each column needs one value an event; the shapes are {shapes}.")
+    return np.stack(chosen, 1)

@@ -1,0 +1,202 @@
+"""The list-mode Hotelling observer (Caucci and Barrett 2012, eq. 24 to 28), and what bins cost.
+
+In units of the Poisson noise, the covariance of eq. 27 is I + AAᵀ, where A takes the white noise
+behind the background to mean counts. Then SNR² is the least |s − Az|² + |z|² over z, and the
+template is s − Az. Neither form cancels in float32, and no matrix is ever stored.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..objects.backgrounds import Background
+from ..objects.parameters import require
+from ..objects.sources import Source
+from ..systems.binning import Bins, Cells, Edges, bin_edges
+from ..systems.events import EventList
+from ..systems.listmode import ListModeSystem
+from .event_likelihood import sum_over_events
+from .event_quadrature import COARSER, TOLERANCE, Integral, finds_signal, refined, whitening
+from .linear import hotelling
+
+__all__ = ["BinningCost", "ListModeHotelling", "binning_cost", "list_mode_hotelling"]
+
+_GAP = 1e-5
+_MOST_ROUNDS = 6
+_STEPS_PER_ROUND = 2000
+
+
+class ListModeHotelling(eqx.Module):
+    """The best linear observer of event lists.
+
+    Attributes:
+        snr2: its SNR², whose first derivatives are right.
+        system: the one that it was made for.
+        residual: the signal, less the part of it that the background can mimic.
+        mean: the mean source over both classes.
+    """
+
+    snr2: Float[Array, ""]
+    system: ListModeSystem
+    residual: Source
+    mean: Source
+
+    @property
+    def snr(self) -> Float[Array, ""]:
+        """The square root of `snr2`."""
+        return jnp.sqrt(jnp.where(self.snr2 == 0, 1, self.snr2)) * (self.snr2 != 0)
+
+    @eqx.filter_jit
+    def template(self, attributes: Float[Array, "*n attributes"]) -> Float[Array, "*n"]:
+        """The weight of an event with these attributes."""
+        residual = self.system.density(self.residual, attributes, additive=False)
+        variance = self.system.density(self.mean, attributes)
+        return residual / jnp.where(variance == 0, jnp.inf, variance)
+
+    def score(self, events: Any) -> Float[Array, "*batch"]:
+        """The template's sum over each list. Its means in the two classes differ by `snr2`."""
+        return _score(self, self.system.events(events))
+
+
+@eqx.filter_jit
+def _score(observer: ListModeHotelling, events: EventList) -> Array:
+    return sum_over_events(observer.template(events.attributes), events)
+
+
+def list_mode_hotelling(
+    system: ListModeSystem,
+    background: Background | Source,
+    signal: Source,
+    *,
+    refinement: float = 1.0,
+) -> ListModeHotelling:
+    """The Hotelling observer of a known signal, for any system with a preset time (eq. 26).
+
+    It includes the signal's own noise and the edges of the background and the detector.
+    `refinement` is as for `known_background_snr2`. If the solve does not converge to 0.2% of
+    SNR² it raises, or gives NaN under `jit`.
+    """
+    snr2, noise = _observer(system, background, signal, None, refinement)
+    if isinstance(background, Source):
+        return ListModeHotelling(snr2, system, signal, background + 0.5 * signal)
+    return ListModeHotelling(snr2, system, *_sources(background, signal, noise))
+
+
+@eqx.filter_jit
+def _sources(background: Background, signal: Source, noise: Array) -> tuple[Source, Source]:
+    return signal + background.fluctuation(-noise), background.mean() + 0.5 * signal
+
+
+class BinningCost(NamedTuple):
+    """The Hotelling SNR² of the list and of its histogram."""
+
+    list_snr2: Float[Array, ""]
+    binned_snr2: Float[Array, ""]
+
+    @property
+    def efficiency(self) -> Float[Array, ""]:
+        """The share of SNR² that the histogram keeps."""
+        return self.binned_snr2 / self.list_snr2
+
+
+def binning_cost(
+    system: ListModeSystem,
+    background: Background | Source,
+    signal: Source,
+    bins: Bins,
+    *,
+    refinement: float = 1.0,
+) -> BinningCost:
+    """What the best linear observer loses to the histogram of `bin_events` with these `bins`.
+
+    One bin ignores an attribute, and two edges make a window. Both SNRs are differentiable, in
+    the edges too. `refinement` is as for `known_background_snr2`.
+    """
+    choices = None, bin_edges(system, bins)
+    return BinningCost(*(_observer(system, background, signal, e, refinement)[0] for e in choices))
+
+
+def _observer(
+    system: ListModeSystem,
+    background: Background | Source,
+    signal: Source,
+    edges: Edges | None,
+    refinement: float,
+) -> tuple[Array, Array]:
+    def integrate(finer: float) -> Integral:
+        result = _integral(system, background, signal, edges, finer)
+        value = require(
+            ~(result.extra[1] > TOLERANCE * result.value),
+            result.value,
+            "The Hotelling solve did not converge: the photon noise is too small beside the "
+            "background's variability. Enable float64, or use `lumpy_hotelling_snr2`.",
+        )
+        return result._replace(value=value)
+
+    result = refined(integrate, system, refinement, edges)
+    return result.value, result.extra[0]
+
+
+def _whitened(
+    cells: Cells, background: Background | Source, signal: Source
+) -> tuple[Array, Callable[[Array], Array]]:
+    """s, and the function that multiplies by A."""
+    change = cells.of(signal)
+    if isinstance(background, Source):
+        return whitening(cells.mean(background) + change / 2) * change, lambda noise: noise
+    weights = whitening(cells.mean(background.mean()) + change / 2)
+    return weights * change, lambda noise: weights * cells.of(background.fluctuation(noise))
+
+
+@eqx.filter_jit
+def _integral(
+    system: ListModeSystem,
+    background: Background | Source,
+    signal: Source,
+    edges: Edges | None,
+    refinement: float,
+) -> Integral:
+    noise = gap = jnp.zeros(())
+    if isinstance(background, Background):
+        # SNR² is stationary in z, so its derivative needs none of the solve's.
+        fixed = jax.lax.stop_gradient((system, edges, background, signal))
+        problem = _whitened(Cells(*fixed[:2], refinement), *fixed[2:])
+        noise, gap = _solve(*problem, background.noise_shape)
+
+    def snr2(share: float) -> Array:
+        change, mimic = _whitened(Cells(system, edges, refinement * share), background, signal)
+        return ((change - mimic(noise)) ** 2).sum() + (noise**2).sum()
+
+    found = finds_signal(system, signal, refinement)
+    return Integral(snr2(1), snr2(COARSER), found, (noise, gap))
+
+
+def _solve(change: Array, mimic: Callable, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The best z, and a bound on the errors of both SNR² and the template's own SNR²."""
+    zeros = jnp.zeros(shape)
+    _, forward = jax.linearize(mimic, zeros)
+    _, adjoint = jax.vjp(mimic, zeros)
+
+    def state(noise: Array, rounds: Array | int) -> tuple:
+        template = change - forward(noise)
+        slope = adjoint(template)[0] - noise
+        return noise, slope, (slope**2).sum(), (template**2).sum() + (noise**2).sum(), rounds
+
+    def improve(current: tuple) -> tuple:
+        noise, slope, _, _, rounds = current
+        step = hotelling(
+            slope, lambda z: z + adjoint(forward(z))[0], tolerance=1e-3, most_steps=_STEPS_PER_ROUND
+        )
+        # The slope is taken afresh from the template, which regains what rounding lost.
+        return state(noise + step.template, rounds + 1)
+
+    def unfinished(current: tuple) -> Array:
+        _, _, gap, snr2, rounds = current
+        return (gap > _GAP * snr2) & (rounds < _MOST_ROUNDS)
+
+    noise, _, gap, _, _ = jax.lax.while_loop(unfinished, improve, state(zeros, 0))
+    return noise, gap

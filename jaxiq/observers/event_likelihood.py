@@ -1,0 +1,207 @@
+"""The ideal observer of an event list whose background is known.
+
+Equation numbers are those of Caucci and Barrett (2012).
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ..objects.parameters import physical, require
+from ..objects.sources import Source
+from ..records import Estimate, InputError
+from ..systems.base import whole_number
+from ..systems.binning import Cells
+from ..systems.events import EventList
+from ..systems.listmode import ListModeSystem
+from .event_quadrature import COARSER, Integral, finds_signal, refined, whitening
+
+__all__ = [
+    "known_background_snr2",
+    "log_likelihood",
+    "log_likelihood_ratio",
+    "sampled_known_background_snr2",
+]
+
+
+def _check_known(background: Source) -> None:
+    if not isinstance(background, Source):
+        raise InputError(
+            f"This observer is told the background, so it needs a Source, such as "
+            f"`background.sample(key)`; got a {type(background).__name__}."
+        )
+
+
+def sum_over_events(terms: Array, events: EventList) -> Array:
+    """The sum of each list's terms, without the padding."""
+    return jnp.where(events.mask, terms, 0).sum(-1)
+
+
+def _density(system: ListModeSystem, source: Source, events: EventList) -> Array:
+    return jnp.where(events.mask, system.density(source, events.attributes), 1)
+
+
+def _explained(value: Array) -> Array:
+    return require(
+        ~jnp.isnan(value),
+        value,
+        "An event lies where the model's density is zero, negative or not a number. Check the "
+        "source's extent and units, or give the model a floor, such as randoms.",
+    )
+
+
+def log_likelihood(system: ListModeSystem, source: Source, events: Any) -> Float[Array, "*batch"]:
+    """The log probability density of each list, given the source (eq. 7).
+
+    For preset counts it is that of the attributes alone. To compare hypotheses use
+    `log_likelihood_ratio`: a difference of two of these loses its digits on a long list.
+    """
+    _check_known(source)
+    return _explained(_log_likelihood(system, source, system.events(events)))
+
+
+@eqx.filter_jit
+def _log_likelihood(system: ListModeSystem, source: Source, events: EventList) -> Array:
+    mean, density = system.mean_count(source), _density(system, source, events)
+    if events.preset_counts:
+        return sum_over_events(jnp.log(density / mean), events)
+    return sum_over_events(jnp.log(density), events) - mean - gammaln(events.count + 1.0)
+
+
+def log_likelihood_ratio(
+    system: ListModeSystem,
+    background: Source,
+    signal: Source,
+    events: Any,
+    *,
+    weak_signal: bool = False,
+) -> Float[Array, "*batch"]:
+    """The log likelihood ratio of each list for a known signal on a known background (eq. 9).
+
+    Args:
+        events: an `EventList`, or anything that `system.events` takes. A list with preset counts
+            gets the ratio for that kind of acquisition.
+        weak_signal: keep the terms up to the signal's square (eq. 10). With a background from
+            `list_mode_mlem` this is the observer of eq. 15 to 18.
+    """
+    _check_known(background)
+    return _explained(_log_ratio(system, background, signal, system.events(events), weak_signal))
+
+
+@eqx.filter_jit
+def _log_ratio(
+    system: ListModeSystem, background: Source, signal: Source, events: EventList, weak: bool
+) -> Array:
+    def log1p(ratio: Array) -> Array:
+        return ratio - ratio**2 / 2 if weak else jnp.log1p(ratio)
+
+    change = jnp.where(events.mask, system.density(signal, events.attributes, additive=False), 0)
+    expected = system.source_count(signal)
+    if events.preset_counts:
+        expected = events.count * log1p(expected / system.mean_count(background))
+    return log1p(change / _density(system, background, events)).sum(-1) - expected
+
+
+def known_background_snr2(
+    system: ListModeSystem,
+    background: Source,
+    signal: Source,
+    *,
+    weak_signal: bool = False,
+    counts: ArrayLike | None = None,
+    refinement: float = 1.0,
+) -> Float[Array, ""]:
+    """SNR² with the background known, by quadrature: ∫ s²/(b + s/2) for event densities s and b.
+
+    This is the best linear observer's for any signal, and the ideal observer's for a weak one.
+
+    Args:
+        weak_signal: drop the signal's own noise, as eq. 13 does. That is infinite if the signal
+            reaches where the background is empty.
+        counts: a preset number of events, in place of the system's preset time.
+        refinement: multiplies the system's nodes per attribute. It rises by itself until a
+            coarser rule agrees to 0.2%. Under `jit` or `vmap` it cannot, and too few give NaN.
+    """
+    _check_known(background)
+    counts = None if counts is None else physical("counts", counts)
+    return refined(
+        lambda finer: known_integral(system, background, signal, weak_signal, counts, finer),
+        system,
+        refinement,
+    ).value
+
+
+@eqx.filter_jit
+def known_integral(
+    system: ListModeSystem,
+    background: Source,
+    signal: Source,
+    weak: bool,
+    counts: Array | None,
+    refinement: float,
+) -> Integral:
+    """One try of `known_background_snr2`."""
+
+    def snr2(cells: Cells) -> Array:
+        mean, change = cells.mean(background), cells.of(signal)
+        if counts is not None:
+            absent, added = mean.sum(), change.sum()
+            change = counts * (change - mean * (added / absent)) / (absent + added)
+            mean = counts * mean / absent
+        weights = whitening(mean if weak else mean + change / 2)
+        total = ((weights * change) ** 2).sum()
+        if weak:
+            unbounded = ((weights == 0) & (change > 1e-9)).any()
+            return jnp.where(unbounded, jnp.inf, total)
+        # A fixed total takes some variance out of the score.
+        return total if counts is None else total / (1 - total / (4 * counts))
+
+    fine, coarse = (snr2(Cells(system, None, refinement * share)) for share in (1, COARSER))
+    return Integral(fine, coarse, finds_signal(system, signal, refinement))
+
+
+def sampled_known_background_snr2(
+    key: PRNGKeyArray,
+    system: ListModeSystem,
+    background: Source,
+    signal: Source,
+    *,
+    weak_signal: bool = False,
+    samples: int = 65_536,
+) -> Estimate:
+    """`known_background_snr2` by Monte Carlo (the second form of eq. 13), for any attributes.
+
+    Half of the `samples` events come from the signal and are weighted for it, so that a small
+    signal on a large detector is not missed.
+    """
+    _check_known(background)
+    mixture = _mixture(system, background, signal)
+    events = system.sample(key, mixture, counts=whole_number("samples", samples, 2))
+    terms = _sampled_terms(system, background, signal, mixture, events, weak_signal)
+    return Estimate.from_samples(np.asarray(terms)[:samples], "importance sampling of events")
+
+
+@eqx.filter_jit
+def _mixture(system: ListModeSystem, background: Source, signal: Source) -> Source:
+    size = signal.map_strengths(jnp.abs)
+    total, added = system.mean_count(background), system.source_count(size)
+    return background + size * jnp.where((total > 0) & (added > 0), total / added, 1)
+
+
+@eqx.filter_jit
+def _sampled_terms(
+    system: ListModeSystem,
+    background: Source,
+    signal: Source,
+    mixture: Source,
+    events: EventList,
+    weak: bool,
+) -> Array:
+    change = system.density(signal, events.attributes, additive=False)
+    variance = _density(system, background, events) + (0 if weak else change / 2)
+    weights = system.mean_count(mixture) / _density(system, mixture, events)
+    return weights * change * (change / variance)

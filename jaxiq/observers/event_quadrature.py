@@ -1,0 +1,71 @@
+"""Integrals over the space of attributes, each checked against a coarser rule."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..objects.parameters import known, physical, require
+from ..objects.sources import Source
+from ..records import InputError
+from ..systems.binning import MOST_CELLS, Cells, Edges, cell_nodes
+from ..systems.listmode import ListModeSystem
+
+TOLERANCE = 2e-3
+COARSER = 0.75
+_EMPTY = 1e-18
+
+
+class Integral(NamedTuple):
+    """A value, the same by a coarser rule, and whether the rule found all of the signal."""
+
+    value: Array
+    coarse: Array
+    found: Array
+    extra: Any = None
+
+
+def whitening(variance: Array) -> Array:
+    """1/√variance: 0 in an empty cell, and NaN if a mean count is negative."""
+    seen = variance > _EMPTY
+    factor = jnp.where(seen, jax.lax.rsqrt(jnp.where(seen, variance, 1)), 0)
+    return factor * jnp.where(variance.min() >= -1e-6 * variance.max(), 1.0, jnp.nan)
+
+
+def finds_signal(system: ListModeSystem, signal: Source, refinement: float) -> Array:
+    """Whether the nodes add up to the signal's count. Two rules can both miss a narrow one."""
+    size = jax.lax.stop_gradient(signal).map_strengths(jnp.abs)
+    count = system.source_count(size)
+    return jnp.abs(Cells(system, None, refinement).of(size).sum() - count) <= 0.05 * count
+
+
+def refined(
+    integrate: Callable[[float], Integral],
+    system: ListModeSystem,
+    refinement: float,
+    edges: Edges | None = None,
+) -> Integral:
+    """Refine until the two rules agree. While tracing there is one try, and failure gives NaN."""
+    physical("refinement", refinement)
+    while cell_nodes(system, edges, refinement) <= MOST_CELLS:
+        result = integrate(refinement)
+        value, coarse = result.value, result.coarse
+        close = (jnp.abs(value - coarse) <= TOLERANCE * value) | (value == coarse)
+        agreed = close & result.found
+        if known(agreed) is None or agreed:
+            return result._replace(value=require(agreed, value, ""))
+        require(
+            ~jnp.isnan(value),
+            value,
+            "The mean event density is negative or not a number. Check that a cold signal stays "
+            "above zero, that lumps fit their `slots` and `cells`, and that a PET blur is wide "
+            "enough for its pixels and `samples_per_pixel`.",
+        )
+        refinement *= 4 ** (1 / len(system.names))
+    raise InputError(
+        f"The SNR does not settle to {TOLERANCE:.1%} on {MOST_CELLS:,} quadrature nodes. Some "
+        "detail is too fine for the detector's size: blur sharp edges, use a smaller detector "
+        "or fewer bins, or for a known background use `sampled_known_background_snr2`."
+    )

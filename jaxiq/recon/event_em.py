@@ -1,0 +1,82 @@
+"""MLEM from a list of events (Parra and Barrett 1998), on the same update as binned data."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from ..objects.sources import PixelSource
+from ..records import InputError
+from ..systems.base import System, whole_number
+from ..systems.events import EventList
+from ..systems.listmode import ListModeSystem
+from .em import em_update, reciprocal
+
+__all__ = ["list_mode_mlem"]
+
+
+def _filled(grid: PixelSource, image: Array) -> PixelSource:
+    return eqx.tree_at(lambda source: source.values, grid, image)
+
+
+class _AtEvents(System):
+    """An image's event density at each event of one list."""
+
+    system: ListModeSystem
+    grid: PixelSource
+    attributes: Array
+    shape: tuple[int, ...] = eqx.field(static=True)
+    spacing_mm: tuple[float, ...] = eqx.field(static=True, default=())
+
+    def project(self, image: Array) -> Array:
+        return self.system.density(_filled(self.grid, image), self.attributes, additive=False)
+
+    def backproject(self, data: Array) -> Array:
+        return jax.vjp(lambda image: self.project(image), self.grid.values)[1](data)[0]
+
+
+def list_mode_mlem(
+    system: ListModeSystem,
+    events: Any,
+    shape: tuple[int, int],
+    pixel_mm: ArrayLike,
+    iterations: int,
+    *,
+    sigma_mm: ArrayLike = 0.0,
+) -> PixelSource:
+    """Estimate the source, in photons/s/mm², on a (y, x) grid centred on the origin.
+
+    With `sigma_mm` the estimate is made of pixels convolved with that Gaussian; a lump's width
+    makes it a sum of lumps. A batch of lists gives a stack of sources, for `vmap`.
+    """
+    if len(shape) != 2:
+        raise InputError(f"shape must be (y, x); got {shape}.")
+    zeros = jnp.zeros([whole_number("shape", count, most=4096) for count in shape])
+    grid = PixelSource(zeros, pixel_mm, sigma_mm)
+    system.response(grid)  # Raises if the system cannot see such pixels.
+    return _reconstruct(system, system.events(events), grid, whole_number("iterations", iterations))
+
+
+@eqx.filter_jit
+def _reconstruct(
+    system: ListModeSystem, events: EventList, grid: PixelSource, iterations: int
+) -> PixelSource:
+    sensitivity = jax.grad(lambda image: system.source_count(_filled(grid, image)))(grid.values)
+    # A pixel that the system all but misses would take up any value.
+    sensitivity = jnp.where(sensitivity < 1e-4 * sensitivity.max(), 0, sensitivity)
+
+    def one(events: EventList) -> PixelSource:
+        if jnp.ndim(events.count):
+            return jax.lax.map(one, events)
+        at_events = _AtEvents(system, grid, events.attributes, grid.values.shape)
+        data, additive = events.mask.astype(float), system.additive_density
+
+        def update(image: Array, _: None) -> tuple[Array, None]:
+            return em_update(at_events, image, data, sensitivity, additive=additive), None
+
+        start = jnp.where(sensitivity == 0, 0, events.count * reciprocal(sensitivity.sum()))
+        return _filled(grid, jax.lax.scan(update, start, None, iterations)[0])
+
+    return one(events)

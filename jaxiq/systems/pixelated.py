@@ -1,0 +1,53 @@
+"""The planar camera with a pixelated detector, as a binned `System`."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..objects.parameters import physical
+from ..objects.sources import PixelSource, pixel_edges
+from ..records import InputError
+from .base import System, whole_number
+from .cameras import PlanarCamera
+
+__all__ = ["PixelatedCamera"]
+
+
+class PixelatedCamera(System):
+    """An image in photons/s/mm² to the mean counts (y, x) in the pixels of a planar camera.
+
+    The counts are exact for uniform square pixels, and include the camera's time, sensitivity
+    and blur, in all of which they are differentiable.
+
+    Args:
+        camera: whose detector is divided.
+        shape: of the image, (y, x), which is centred on the detector.
+        pixel_mm: the side of the image's pixels.
+        bins: the detector's pixels, (y, x) or one number for both; by default `shape`.
+    """
+
+    camera: PlanarCamera
+    shape: tuple[int, ...] = eqx.field(static=True)
+    spacing_mm: tuple[float, ...] = eqx.field(static=True)
+    bins: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        camera: PlanarCamera,
+        shape: tuple[int, int],
+        pixel_mm: float,
+        bins: int | tuple[int, int] | None = None,
+    ) -> None:
+        counts = (bins, bins) if isinstance(bins, int) else shape if bins is None else bins
+        if len(shape) != 2 or len(counts) != 2:
+            raise InputError(f"shape and bins must be (y, x); got {shape} and {bins}.")
+        physical("pixel_mm", pixel_mm)
+        self.camera, self.spacing_mm = camera, (float(pixel_mm),) * 2
+        self.shape = tuple(whole_number("shape", count) for count in shape)
+        self.bins = tuple(whole_number("bins", count) for count in counts)
+
+    def project(self, image: Array) -> Array:
+        camera, pixels = self.camera, PixelSource(jnp.zeros(self.shape), self.spacing_mm[0])
+        y, x = (pixel_edges(count, camera.side_mm / count) for count in self.bins)
+        source = eqx.tree_at(lambda source: source.values, pixels, image)
+        return camera.exposure_s * source.within(y, x, camera.blur_variance)

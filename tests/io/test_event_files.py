@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from jaxiq.io.events import read_events
+from jaxiq.records import InputError
+
+NAMES = ("x_mm", "y_mm")
+EVENTS = np.array([[1.5, -2.25], [0.0, 14.0], [-3.0, 0.5]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x_mm,y_mm\n1.5,-2.25\n0,14\n-3,0.5\n",
+        "Run 7\n\nid;Y (mm);X (mm)\r\n1;-2,25;1,5\r\n\r\n2;14;0\r\n3;0,5;-3\r\n",
+    ],
+)
+def test_tables_are_read_by_column_name(tmp_path, text):
+    (tmp_path / "events.csv").write_text(text)
+    np.testing.assert_array_equal(read_events(tmp_path / "events.csv", NAMES), EVENTS)
+
+
+def test_numpy_files_may_be_plain_named_or_structured(tmp_path):
+    np.save(tmp_path / "plain.npy", EVENTS.astype(np.float32))
+    np.savez(tmp_path / "single.npz", events=EVENTS)
+    np.savez(tmp_path / "named.npz", Y_MM=EVENTS[:, 1], x_mm=EVENTS[:, 0], other=[1])
+    np.save(tmp_path / "fields.npy", np.rec.fromarrays(EVENTS.T[::-1], names="y_mm,x_mm"))
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(read_events(path, NAMES), EVENTS)
+
+
+def test_an_empty_list_is_valid(tmp_path):
+    (tmp_path / "empty.csv").write_text("x_mm,y_mm\n")
+    np.save(tmp_path / "empty.npy", [])
+    np.savez(tmp_path / "empty.npz", x_mm=[], y_mm=[])
+    assert [read_events(path, NAMES).shape for path in tmp_path.iterdir()] == [(0, 2)] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "words"),
+    [
+        ("a.csv", lambda path: path.write_text("x_mm,y_mm\n1,2\n3,nan\n"), "row 3"),
+        ("a.csv", lambda path: path.write_text("x_cm,y_cm\n1,2\n"), "no column 'x_mm'"),
+        ("a.csv", lambda path: path.write_text(""), "empty"),
+        ("a.npy", lambda path: np.save(path, EVENTS.T), "a row for each event"),
+        ("a.npy", lambda path: np.save(path, [[1, 2], [3, np.nan]]), "event 1 has y_mm = nan"),
+        ("a.npy", lambda path: np.save(path, np.array([{}])), "not a readable"),
+        ("a.npz", lambda path: path.write_bytes(b"PK\x03\x04 cut"), "not a readable"),
+        ("a.npz", lambda path: np.savez(path, x_mm=[1], y_mm=[1, 2]), "one value an event"),
+        ("a.npz", lambda path: None, "not a file"),
+    ],
+)
+def test_bad_files_name_their_fault(tmp_path, name, write, words):
+    write(tmp_path / name)
+    with pytest.raises(InputError, match=words):
+        read_events(tmp_path / name, NAMES)
