@@ -67,7 +67,7 @@ def test_the_ct_stack_is_measured_without_jax(shared):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        (STACK * np.linspace(1, 0.9, 6)[:, None, None], "whole image's level"),
+        (STACK * np.reshape([1, 0.9, 0.96, 0.92, 1, 0.95], (6, 1, 1)), "whole image's level"),
         (STACK * (np.arange(64) < 32), "50% of the voxels never vary"),
     ],
 )
