@@ -87,6 +87,13 @@ class Estimate:
         """A value with no sampling error."""
         return cls.from_error(value, np.zeros(np.shape(value)), method)
 
+    @classmethod
+    def stack(cls, estimates: Sequence["Estimate"], method: str | None = None) -> "Estimate":
+        """Estimates of one shape on a new first axis, with the first one's level and method."""
+        parts = [(one.value, one.standard_error, one.low, one.high) for one in estimates]
+        value, error, low, high = np.swapaxes(parts, 0, 1)
+        return cls(value, error, low, high, method or estimates[0].method, estimates[0].level)
+
     @property
     def interval(self) -> tuple[Any, Any]:
         """`(low, high)`."""

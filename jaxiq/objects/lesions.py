@@ -41,6 +41,19 @@ def check_contrast(contrast: Any) -> None:
         )
 
 
+def check_centre(centre: Sequence[float], shape: Sequence[int]) -> None:
+    """Refuse voxel indices, in the array's order, that are not inside a 2-D or 3-D image."""
+    if len(shape) not in (2, 3) or len(centre) != len(shape):
+        raise InputError(
+            f"A lesion needs one index for each axis of an image of shape {shape}; got {len(centre)}."
+        )
+    if not all(-0.5 <= index <= size - 0.5 for index, size in zip(centre, shape, strict=True)):
+        axes = "zyx"[-len(shape) :]
+        where = ", ".join(f"{a} = {i:g}" for a, i in zip(axes, centre, strict=True))
+        spans = ", ".join(f"{a} from 0 to {n - 1}" for a, n in zip(axes, shape, strict=True))
+        raise InputError(f"The lesion at {where} is outside the image, which has {spans}.")
+
+
 def round_lesion(
     activity: Any,
     spacing_mm: float | Sequence[float],
@@ -57,13 +70,7 @@ def round_lesion(
         contrast: the relative change of uptake: -0.1 for a 10% defect, 3 for a 4:1 lesion.
     """
     shape = np.shape(activity)
-    if len(shape) not in (2, 3) or len(centre) != len(shape):
-        raise InputError(f"A lesion at {tuple(centre)} does not fit an image of shape {shape}.")
-    if not all(-0.5 <= index <= size - 0.5 for index, size in zip(centre, shape, strict=True)):
-        axes = "zyx"[-len(shape) :]
-        where = ", ".join(f"{a} = {i:g}" for a, i in zip(axes, centre, strict=True))
-        spans = ", ".join(f"{a} from 0 to {n - 1}" for a, n in zip(axes, shape, strict=True))
-        raise InputError(f"The lesion at {where} is outside the image, which has {spans}.")
+    check_centre(centre, shape)
     spacing = np.broadcast_to(np.asarray(spacing_mm, float), len(shape))
     if not (0 < diameter_mm < np.inf and np.all(spacing > 0)):
         raise InputError(

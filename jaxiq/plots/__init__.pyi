@@ -1,5 +1,8 @@
 from .curves import plot_roc as plot_roc
 from .noise import noise_figure as noise_figure
+from .study_figures import plot_quality as plot_quality
+from .study_figures import plot_study as plot_study
+from .study_figures import plot_sweep as plot_sweep
 from .style import curve as curve
 from .style import panels as panels
 from .style import picture as picture

@@ -59,7 +59,7 @@ def picture(
     axes: "Axes",
     image: ArrayLike,
     title: str,
-    pixel_mm: float | None = None,
+    pixel_mm: float | tuple[float, ...] | None = None,
     units: str | None = None,
     **limits: float,
 ) -> None:
@@ -68,7 +68,7 @@ def picture(
     `limits` are matplotlib's `vmin` and `vmax`.
     """
     values = np.asarray(image)
-    height, width = np.array(values.shape) * (pixel_mm or 1)
+    height, width = np.array(values.shape) * np.asarray(pixel_mm or 1)
     shown = axes.imshow(values, cmap="gray", extent=(0, width, height, 0), **limits)  # pyright: ignore[reportArgumentType]
     length = "mm" if pixel_mm else "pixels"
     axes.set(xlabel=f"x ({length})", ylabel=f"y ({length})")

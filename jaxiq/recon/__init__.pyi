@@ -7,3 +7,4 @@ from .fbp import FBP as FBP
 from .priors import Prior as Prior
 from .priors import QuadraticPrior as QuadraticPrior
 from .priors import RelativeDifferencePrior as RelativeDifferencePrior
+from .steps import Steps as Steps

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -24,17 +24,13 @@ from ..systems.base import (
 )
 from ..systems.blur import GaussianBlur
 from ..systems.layout import plus, times
+from .priors import Prior
+from .steps import Steps, each_iteration
 
 __all__ = ["EM", "em_update", "mlem", "osem"]
 
 _MOST_ITERATIONS = 100_000
 _EMPTY = 1e-25
-
-
-class Prior(Protocol):
-    """A penalty on images, known by a separable quadratic that touches it from above."""
-
-    def gradient_and_curvature(self, image: Array) -> tuple[Array, Array]: ...
 
 
 @jax.custom_jvp
@@ -163,55 +159,58 @@ class EM(eqx.Module):
         """
         return _every(self, parameter("Counts", data), readout, per_iteration)
 
-    def _filtered(self, image: Array) -> Array:
-        if self.post_filter is None:
-            return image
-        return self.post_filter(image, self.model.system.spacing_mm)
-
-    def _iterate(self, data: Array, score: Callable, per_iteration: PyTree) -> tuple[Array, Any]:
+    def steps(self) -> Steps:
+        """The reconstruction of one data set, taken apart."""
         count, frozen = self.subsets, self.linearization == "barrett"
 
-        parts = data, self.model.scale, self.model.additive
-        parts = tuple(jnp.broadcast_to(part, data.shape) for part in parts)
+        def arranged(values: Array) -> Array:
+            values = jnp.broadcast_to(values, self.model.system.data_shape)
+            return values if count == 1 else split_views(values, count)
 
-        def system(index: Array | None) -> System:
-            return self.model.system if self.ordered is None else self.ordered[index]
+        def over_subsets(visit: Callable, carry: Any, *parts: Array) -> tuple[Any, Any]:
+            ordered = self.ordered
+            if ordered is None:
+                return visit(carry, self.model.system, *parts)
+            items = jnp.arange(count), *parts
+            return jax.lax.scan(lambda x, item: visit(x, ordered[item[0]], *item[1:]), carry, items)
 
-        def over_subsets(step: Callable, carry: Any, parts: tuple) -> tuple[Any, Any]:
-            if count == 1:
-                return step(carry, (None, *parts))
-            return jax.lax.scan(step, carry, (jnp.arange(count), *parts))
+        scale, additive = arranged(self.model.scale), arranged(self.model.additive)
+        _, sensitivity = over_subsets(lambda _, part, a: (None, part.backproject(a)), None, scale)
+        total = sensitivity if count == 1 else sensitivity.sum(0)
 
-        counts, scale, additive = parts if count == 1 else (split_views(p, count) for p in parts)
-        counts = times(counts, 1.0)  # moves a batch last, once for all iterations
-        _, sensitivity = over_subsets(
-            lambda _, part: (None, system(part[0]).backproject(part[1])), None, (scale,)
-        )
+        def start(data: Array) -> tuple[Array, Array]:
+            level = data.sum() * reciprocal(total.sum())
+            image = jnp.where(total > 0, stop_gradient(level) if frozen else level, 0)
+            return image, times(arranged(data), 1.0)  # moves a batch last, once for all steps
 
-        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
-        def update(image: Array, part: tuple) -> tuple[Array, None]:
-            index, counts, sensitivity, scale, additive = part
+        def update(
+            image: Array, system: System, counts: Array, sensitivity: Array, *affine: Array
+        ) -> tuple[Array, None]:
             penalty = None
             if self.prior is not None:
                 gradient, curvature = self.prior.gradient_and_curvature(image)
                 penalty = gradient / count, curvature / count
-            settings = {"scale": scale, "additive": additive, "penalty": penalty, "frozen": frozen}
-            return em_update(system(index), image, counts, sensitivity, **settings), None
+            options = {"scale": affine[0], "additive": affine[1], "penalty": penalty}
+            return em_update(system, image, counts, sensitivity, frozen=frozen, **options), None
 
-        def iteration(image: Array, item: PyTree) -> tuple[Array, Any]:
-            image, _ = over_subsets(update, image, (counts, sensitivity, scale, additive))
-            return image, score(image, item)
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+        def step(image: Array, counts: Array) -> Array:
+            return over_subsets(update, image, counts, sensitivity, scale, additive)[0]
 
-        total = sensitivity if count == 1 else sensitivity.sum(0)
-        level = data.sum() * reciprocal(total.sum())
-        start = jnp.where(total > 0, stop_gradient(level) if frozen else level, 0)
-        return jax.lax.scan(iteration, start, per_iteration, self.iterations)
+        def finish(image: Array) -> Array:
+            blur = self.post_filter
+            return image if blur is None else blur(times(image, 1.0), self.model.system.spacing_mm)
+
+        return Steps(start, step, finish)
 
 
 @eqx.filter_jit
 def _last(em: EM, data: Array) -> Array:
+    start, step, finish = em.steps()
+
     def one(counts: Array) -> Array:
-        return em._filtered(em._iterate(counts, lambda *_: None, None)[0])
+        first, context = start(counts)
+        return finish(jax.lax.fori_loop(0, em.iterations, lambda _, x: step(x, context), first))
 
     return over_batch(one, data, em.model.system.data_shape, "data")
 
@@ -219,13 +218,12 @@ def _last(em: EM, data: Array) -> Array:
 @eqx.filter_jit
 def _every(em: EM, data: Array, readout: Callable | None, per_iteration: PyTree) -> Any:
     def score(image: Array, item: PyTree) -> Any:
-        image = em._filtered(image)
         if readout is None:
             return image
         return readout(image) if per_iteration is None else readout(image, item)
 
     def one(counts: Array) -> Any:
-        return em._iterate(counts, score, per_iteration)[1]
+        return each_iteration(em, counts, score, per_iteration)
 
     return over_batch(one, data, em.model.system.data_shape, "data")
 

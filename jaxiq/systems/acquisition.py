@@ -23,16 +23,25 @@ class Acquisition(eqx.Module):
             that broadcasts against the data.
         additive: the mean counts of randoms and scatter, broadcasting likewise. They do not
             change with the image, so they carry no signal.
+        randoms: the part of `additive` that is randoms, which grow faster with the activity.
     """
 
     system: System
     scale: Array
     additive: Array
+    randoms: Array
 
-    def __init__(self, system: System, scale: ArrayLike = 1.0, additive: ArrayLike = 0.0) -> None:
+    def __init__(
+        self,
+        system: System,
+        scale: ArrayLike = 1.0,
+        additive: ArrayLike = 0.0,
+        randoms: ArrayLike = 0.0,
+    ) -> None:
         self.system = system
         self.scale = parameter("scale", scale)
         self.additive = parameter("additive", additive)
+        self.randoms = parameter("randoms", randoms)
         shape = system.data_shape
         for name, given in (("scale", self.scale.shape), ("additive", self.additive.shape)):
             pairs = zip(given[::-1], shape[::-1], strict=False)
@@ -65,17 +74,38 @@ class Acquisition(eqx.Module):
         total = _total(system.forward(image))
         if not is_traced(total) and not total > 0:
             raise InputError("The system sees no activity in the image, so it gives no counts.")
-        additive = counts * randoms_fraction / (1 - randoms_fraction) / (1 - scatter_fraction)
-        additive = additive / np.prod(system.data_shape)
+        randoms = counts * randoms_fraction / (1 - randoms_fraction) / (1 - scatter_fraction)
+        additive = randoms = randoms / np.prod(system.data_shape)
         if is_traced(scatter_fraction) or scatter_fraction:
             spread = system.forward(_scattered(image, system.spacing_mm))
             scatter = counts * scatter_fraction / (1 - scatter_fraction)
             additive = additive + spread * (scatter / _total(spread))
-        return cls(system, counts / total, additive)
+        return cls(system, counts / total, additive, randoms)
 
     def with_system(self, system: System) -> "Acquisition":
         """The same scale, randoms and scatter on another system, as a reconstruction's model."""
-        return Acquisition(system, self.scale, self.additive)
+        return Acquisition(system, self.scale, self.additive, self.randoms)
+
+    def scaled(
+        self, *, time: ArrayLike = 1.0, activity: ArrayLike = 1.0, dead_time_loss: float = 0.0
+    ) -> "Acquisition":
+        """The scan of the same image with these multiples of the time and of the activity.
+
+        Trues and scatter grow as the activity, and randoms as its square. `dead_time_loss` is
+        the share of events that this acquisition loses to a paralysable dead time; the loss
+        at another activity follows from it.
+        """
+        if not 0 <= dead_time_loss < 1:
+            raise InputError(
+                f"dead_time_loss must be at least 0 and below 1; got {dead_time_loss}."
+            )
+        parameter("The multiple of the time", time, zero_allowed=False)
+        parameter("The multiple of the activity", activity, zero_allowed=False)
+        gain = time * activity * (1 - dead_time_loss) ** (activity - 1)
+        scatter, randoms = jnp.maximum(self.additive - self.randoms, 0), self.randoms * activity
+        return Acquisition(
+            self.system, gain * self.scale, gain * (scatter + randoms), gain * randoms
+        )
 
     def trues(self, image: ArrayLike) -> Array:
         """The mean true counts (..., *data_shape) of images (..., *shape)."""

@@ -178,6 +178,14 @@ class PET2D(Tomograph):
         absent = dict.fromkeys(("transmission", "blur", "tof_fwhm_ps"))
         return self._with(rays=rays, matrix=ray_matrix(rays), **absent)
 
+    def with_blur(self, blur: Blur | None) -> "PET2D":
+        """The same scanner with another resolution model, as a reconstruction may assume."""
+        return self._with(blur=blur)
+
+    def unblurred(self) -> "PET2D":
+        """The same scanner with no resolution model."""
+        return self.with_blur(None)
+
     def _with(self, **fields: object) -> "PET2D":
         changed = copy.copy(self)
         vars(changed).update(fields)

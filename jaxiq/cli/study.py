@@ -1,0 +1,34 @@
+"""`jaxiq study`."""
+
+import argparse
+import functools
+
+from ..records import Report
+from .task_options import add_task_arguments, reconstruction_options, tasks_of
+
+FILES = ("study.csv", "study.png", "study-quality.csv", "study-quality.png")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
+    parser.epilog = "Defaults are in brackets. An option given several values makes a sweep."
+    add_task_arguments(parser, several=True)
+    parser.add_argument(
+        "--paper-protocol",
+        action="store_true",
+        help="add Rahmim and Tang's observer: 32×32 crop, 0 to 255 window, leave-one-out",
+    )
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    """Study one task, or sweep several."""
+    settings = reconstruction_options(arguments)
+    tasks = tasks_of(arguments)
+
+    from ..studies.detection_study import sweep
+    from ..studies.reconstructions import standard_reconstructions
+
+    names = "realizations", "seed", "internal_noise", "search", "paper_protocol"
+    options = {name: getattr(arguments, name) for name in names}
+    result = sweep(tasks, functools.partial(standard_reconstructions, **settings), **options)
+    return result.report() if len(tasks) > 1 else result.studies[0].report()

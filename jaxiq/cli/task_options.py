@@ -1,0 +1,180 @@
+"""The options that `jaxiq study` and `jaxiq tune` share, and the tasks that they describe."""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..records import InputError
+
+if TYPE_CHECKING:
+    from ..studies.task import Task
+
+_METHODS = ("em", "quadratic", "relative-difference", "fbp-ramp", "fbp-hann", "fbp-butterworth")
+_PET = {
+    "sensitivity_cps_per_kbq": "to activity in the slice, in air; goes with --time-s",
+    "positron_range_mm": "a mean range, in place of the isotope's",
+    "crystal_fwhm_mm": "the detector's blur (4.5)",
+    "ring_diameter_mm": "sets the non-collinearity (886)",
+    "fwhm_mm": "one Gaussian resolution, in place of those three",
+    "tof_fwhm_ps": "the timing resolution, for time of flight",
+    "randoms_fraction": "randoms / all counts (0)",
+    "background_variation": "the activity's random relative deviation, up to 0.25 (0)",
+    "background_mm": "its correlation length (15)",
+}
+_COLLIMATOR = {
+    "hole_mm": "the collimator's hole diameter (1.5)",
+    "length_mm": "its length (35)",
+    "septa_mm": "its septal thickness (0.2)",
+    "intrinsic_fwhm_mm": "the detector's blur (3.8)",
+}
+_ORBIT = {"arc_deg": "of the orbit (360)", "radius_mm": "of the orbit (10 mm clear of the body)"}
+
+
+def _indices(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not X,Y,Z in voxels") from None
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
+    """With `several`, lesions, counts and reconstructions may be lists, for a sweep."""
+    many: dict[str, Any] = {"nargs": "+" if several else 1, "metavar": "N"}
+    add = parser.add_argument_group(
+        "object and lesion (default: a torso with a defect)"
+    ).add_argument
+    add("--activity", type=Path, metavar="FILE", help="your emission image: a file or DICOM folder")
+    add("--ct", type=Path, metavar="FILE", help="its CT, for attenuation")
+    add("--attenuation", type=Path, metavar="FILE", help="or an attenuation map in 1/cm")
+    add("--pixel-mm", type=float, metavar="N", help="the voxel size, if the file has none")
+    add(
+        "--lesion", type=_indices, nargs=many["nargs"], metavar="X,Y,Z", help="voxel indices from 0"
+    )
+    add("--lesion-mm", type=float, **many, help="the lesion's diameter (10)")
+    add("--contrast", type=float, **many, help="change of uptake: 3 is 4:1 (-0.1; in your scan 1)")
+
+    add = parser.add_argument_group("scan").add_argument
+    add("--system", type=str.lower, choices=("pet", "spect"), default="pet", help="(pet)")
+    add("--counts", type=float, **many, help="true counts in the sinogram (torso: 160000)")
+    add("--time-s", type=float, metavar="N", help="or the time (SPECT: a view's), for Bq/mL")
+    add("--scatter-fraction", type=float, metavar="N", help="scatter / (trues + scatter) (0)")
+    pet, spect = (parser.add_argument_group(name).add_argument for name in ("PET", "SPECT"))
+    pet("--isotope", metavar="NAME", help="F-18, Ga-68 or Rb-82 (the file's or F-18; torso: Rb-82)")
+    pet(
+        "--match-noise-mm",
+        type=float,
+        metavar="N",
+        help="find the counts from your scan's noise "
+        "in an even region of this diameter about the lesion",
+    )
+    spect("--views", type=int, metavar="N", help="(32)")
+    for add, options in ((pet, _PET), (spect, _COLLIMATOR | _ORBIT)):
+        for name, meaning in options.items():
+            add(_flag(name), type=float, metavar="N", help=meaning)
+
+    add = parser.add_argument_group("reconstruction").add_argument
+    add(
+        "--reconstruction",
+        type=str.lower,
+        choices=_METHODS,
+        nargs=many["nargs"],
+        metavar="NAME",
+        help=f"{', '.join(_METHODS)} (em)",
+    )
+    add("--iterations", type=int, metavar="N", help="(70; SPECT: 4)")
+    add("--subsets", type=int, metavar="N", help="(1; SPECT: 8)")
+    add("--filter-mm", type=float, **many, help="the FWHM of EM's Gaussian post-filter (0)")
+    choices = ("on", "off", "both") if several else ("on", "off")
+    default = "both" if several else "off"
+    add("--resolution-model", choices=choices, default=default, help=f"in EM ({default})")
+    add("--penalty", type=float, metavar="N", help="a prior's relative strength (0.005)")
+    add("--cutoff", type=float, metavar="N", help="FBP's, as a fraction of Nyquist (1)")
+
+    add = parser.add_argument_group("observer").add_argument
+    add(
+        "--internal-noise", type=float, default=0.0, metavar="N", help="as a ratio of variances (0)"
+    )
+    add(
+        "--search",
+        type=float,
+        nargs="?",
+        const=80.0,
+        metavar="MM",
+        help="the lesion may be anywhere in like tissue within this distance (80)",
+    )
+    add("--realizations", type=int, default=200, metavar="N", help="for each class (200)")
+    add("--seed", type=int, default=0, metavar="N", help="(0)")
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def reconstruction_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `standard_reconstructions`. An option that would do nothing is refused."""
+    methods = arguments.reconstruction or ["em"]
+    iterative = any(not method.startswith("fbp") for method in methods)
+    used = dict.fromkeys(("iterations", "subsets", "filter_mm"), iterative)
+    used["penalty"] = any(method in _METHODS[1:3] for method in methods)
+    used["cutoff"] = any(method.startswith("fbp") for method in methods)
+    for name in _given(arguments, *used):
+        if not used[name]:
+            raise InputError(
+                f"{_flag(name)} does not apply to --reconstruction {' '.join(methods)}."
+            )
+    models = {"off": [False], "on": [True], "both": [False, True]}[arguments.resolution_model]
+    return _given(arguments, "iterations", "subsets", "penalty", "cutoff") | {
+        "methods": methods,
+        "filter_fwhm_mm": arguments.filter_mm or [0.0],
+        "resolution_model": models,
+    }
+
+
+def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
+    """A task for each combination of place, size, contrast and counts."""
+    from ..io.images import read_image
+    from ..studies.scanners import pet_task, spect_task
+    from ..studies.scenes import load_scene
+    from ..systems.collimator import Collimator
+
+    volume = arguments.system == "spect"
+    pet, spect = (*_PET, "isotope", "match_noise_mm"), (*_COLLIMATOR, *_ORBIT, "views")
+    for name in _given(arguments, *(pet if volume else spect)):
+        raise InputError(f"{_flag(name)} does not apply to --system {arguments.system}.")
+    files = {
+        k: read_image(v) for k, v in _given(arguments, "activity", "ct", "attenuation").items()
+    }
+    options = _given(arguments, "time_s", "scatter_fraction", *_PET, "isotope", *_ORBIT, "views")
+    if volume:
+        options["collimator"] = Collimator(**_given(arguments, *_COLLIMATOR))
+    lists = arguments.lesion, arguments.lesion_mm, arguments.contrast, arguments.counts
+    tasks = []
+    for place, size, contrast, counts in itertools.product(*(part or [None] for part in lists)):
+        lesion = {"lesion": place, "lesion_mm": size, "contrast": contrast}
+        scene = load_scene(**files, **lesion, pixel_mm=arguments.pixel_mm, volume=volume)
+        if arguments.match_noise_mm is not None:
+            tasks.append(_matched(arguments, scene, options))
+        else:
+            tasks.append((spect_task if volume else pet_task)(scene, counts=counts, **options))
+    return tasks
+
+
+def _matched(arguments: argparse.Namespace, scene: Any, options: dict[str, Any]) -> "Task":
+    from ..studies.noise_matching import match_noise
+    from ..studies.reconstructions import standard_reconstructions
+    from ..studies.scanners import pet_task
+
+    if arguments.counts or arguments.time_s is not None or not arguments.activity:
+        raise InputError("--match-noise-mm needs --activity, and replaces --counts and --time-s.")
+    settings = reconstruction_options(arguments)
+
+    def first(task: "Task") -> Any:
+        return next(iter(standard_reconstructions(task, **settings).values()))
+
+    task = pet_task(scene, counts=1e6, **options)
+    return match_noise(task, first, arguments.match_noise_mm, seed=arguments.seed).task

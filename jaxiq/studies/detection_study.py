@@ -1,0 +1,151 @@
+"""The main job: how well each reconstruction, at each iteration, shows a lesion."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from ..observers.channels import Channels, SquareChannels
+from ..records import InputError
+from ..systems.base import parameter, whole_number
+from .findings import Study, Sweep
+from .known_location import EXTRA_TEMPLATES, fixed_templates, score_known_location
+from .noise_free import noise_free
+from .reconstructions import standard_reconstructions
+from .simulation import Source
+from .task import Task
+
+__all__ = ["study", "sweep"]
+
+Reconstructions = Mapping[str, Callable] | Callable[[Task], Mapping[str, Callable]]
+
+# Beyond this, float32's rounding in a reconstruction is no longer far below the photon noise.
+_MOST_COUNTS = 1e11
+_MOST_REALIZATIONS = 10**7
+
+
+def channel_templates(task: Task, channels: Channels | ArrayLike | None) -> np.ndarray:
+    """(channels, *shape), centred on the lesion. The default is the four square bands."""
+    shape = task.acquisition.system.shape
+    if channels is None or isinstance(channels, Channels):
+        return (channels or SquareChannels()).templates(shape, task.centre, task.spacing_mm)
+    if np.shape(channels)[1:] != shape:
+        raise InputError(f"Channels must be (n, {shape}) in shape; got {np.shape(channels)}.")
+    return np.asarray(channels, float)
+
+
+def seeded(seed: int) -> Any:
+    """The key of a seed."""
+    return jax.random.key(whole_number("The seed", seed, 0, 2**31 - 1))
+
+
+def study(
+    task: Task,
+    reconstructions: Reconstructions = standard_reconstructions,
+    *,
+    realizations: int = 200,
+    seed: int = 0,
+    channels: Channels | ArrayLike | None = None,
+    internal_noise: float = 0.0,
+    search: float | ArrayLike | None = None,
+    paper_protocol: bool = False,
+) -> Study:
+    """Score every iteration of each reconstruction, on the same realizations.
+
+    The observers are "cho" (channelized Hotelling), "npw" (non-prewhitening) and "pw"
+    (prewhitening over the channels and three templates more, a lower bound on the full one).
+
+    Args:
+        reconstructions: by name, functions from one data set to an image, in JAX or not; or a
+            function of the task that returns them. By default MLEM with and without a
+            resolution model.
+        realizations: for each class. The least is twice the number of channels, plus 8.
+        seed: realization i depends only on it and on i.
+        channels: a family, or templates (n, *shape). By default the four square bands.
+        internal_noise: an observer's own variance, as a multiple of that in the image: in each
+            channel for "cho", and in the score for "npw" and "search".
+        search: adds the observer "search", who is not told where the lesion is. A radius in mm,
+            within which the lesion may lie wherever the uptake is like its own; or a mask.
+        paper_protocol: adds "cho-paper", by the protocol of Rahmim and Tang (2013).
+    """
+    named = reconstructions(task) if callable(reconstructions) else reconstructions
+    if not (isinstance(named, Mapping) and named and all(map(callable, named.values()))):
+        raise InputError('Give the reconstructions by name, as in {"mine": function}.')
+    templates, key = channel_templates(task, channels), seeded(seed)
+    least = 2 * (len(templates) + EXTRA_TEMPLATES) + 2
+    name = f"For {len(templates)} channels, the number of realizations"
+    whole_number(name, realizations, least, _MOST_REALIZATIONS)
+    parameter("The internal noise", internal_noise)
+    source = Source.of(task)
+    mean, change = np.asarray(source.mean), np.asarray(source.change)
+    if not 1 <= mean.sum() <= _MOST_COUNTS:
+        raise InputError(f"A study takes 1 to {_MOST_COUNTS:.0e} counts; got {mean.sum():.3g}.")
+    if not change.any():
+        raise InputError("The lesion changes no count: it lies outside what the system sees.")
+    _check_background(source, key)
+
+    fixed = fixed_templates(task, templates)
+    noisy = np.random.default_rng(seed).poisson(np.maximum(mean + change, 0)).astype(mean.dtype)
+    # Compiling takes most of this step's time, and much of it runs on one core.
+    with ThreadPoolExecutor(2) as pool:
+        cleans = list(pool.map(lambda f: noise_free(f, mean, change, noisy, fixed), named.values()))
+
+    curves, quality = {}, {}
+    for (name, function), clean in zip(named.items(), cleans, strict=True):
+        run = key, realizations
+        curves[name], quality[name] = score_known_location(
+            task, source, function, clean, fixed, *run, internal_noise
+        )
+        if search is not None or paper_protocol:
+            from . import rated
+
+            if search is not None:
+                region = (
+                    np.asarray(search, bool)
+                    if np.ndim(search)
+                    else rated.like_tissue(task, float(search))
+                )
+                curves[name]["search"] = rated.score_search(
+                    task, region, function, clean, *run, internal_noise
+                )
+            if paper_protocol:
+                curves[name]["cho-paper"] = rated.score_paper_protocol(
+                    task, templates, function, clean, *run
+                )
+    samples = {name: clean.sample for name, clean in zip(named, cleans, strict=True)}
+    settings = {"realizations": realizations, "seed": seed, "internal_noise": internal_noise}
+    return Study(task, float(task.ceiling().snr), curves, quality, samples, settings)
+
+
+def _check_background(source: Source, key: Any) -> None:
+    """Activity is cut off at zero, which must be too rare to alter the background's covariance."""
+    if source.background is None:
+        return
+    background, system = source.background, source.acquisition.system
+    render = jax.jit(
+        jax.vmap(lambda k: background.sample(k).render(system.shape, system.spacing_mm[0]))
+    )
+    negative = (np.asarray(render(jax.random.split(key, 16))) < 0).mean()
+    if negative > 1e-3:
+        raise InputError(
+            f"The random background is negative in {negative:.1%} of its pixels, and activity "
+            "cannot be. Keep its deviation within a quarter of its mean, or use a lumpy one."
+        )
+
+
+def sweep(
+    tasks: Sequence[Task],
+    reconstructions: Reconstructions = standard_reconstructions,
+    **options: Any,
+) -> Sweep:
+    """A `study` of each task, with these options and the same random numbers.
+
+    Tasks of one geometry share their compilation. Give the reconstructions as a function of the
+    task, so that each models that task's counts.
+    """
+    if not tasks:
+        raise InputError("A sweep needs at least one task.")
+    return Sweep([study(task, reconstructions, **options) for task in tasks])

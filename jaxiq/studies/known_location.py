@@ -1,0 +1,178 @@
+"""The linear observers of a lesion at a known place, by Monte Carlo with control variates."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from ..noise import control_variates as variates
+from ..noise.resolution import contrast_recovery, effective_resolution
+from ..observers.linear import hotelling, template_observer, with_internal_noise
+from ..recon.steps import iterations_of
+from ..records import Estimate
+from ..systems.base import as_floats
+from .curves import Curve, Quality
+from .noise_free import NoiseFree
+from .simulation import Source, simulate
+from .task import Task
+
+_REGION_VOXELS = 32
+# The two templates that `fixed_templates` adds to the channels, and the lesion's response.
+EXTRA_TEMPLATES = 3
+
+
+def fixed_templates(task: Task, channels: np.ndarray) -> np.ndarray:
+    """The channels, then the lesion itself and the back-projection of the ceiling's template.
+
+    Those two are the prewhitening templates of a first back-projection and of a converged image.
+    """
+    scan = task.acquisition
+    converged = scan.system.adjoint(np.asarray(scan.scale) * task.ceiling().template)
+    extra = [np.asarray(image, float) for image in (task.lesion, converged)]
+    return np.concatenate([channels, [image / abs(image).max() for image in extra]])
+
+
+def observer_snrs(signal: Any, covariance: Any, internal_noise: float) -> dict[str, Any]:
+    """Each observer's SNR, from the templates' mean signal (..., n) and covariance (..., n, n)."""
+    channels = slice(signal.shape[-1] - EXTRA_TEMPLATES)
+    noisy = with_internal_noise(covariance[..., channels, channels], internal_noise)
+    last = signal[..., -1:]
+    own = with_internal_noise(covariance[..., -1:, -1:], internal_noise)
+    return {
+        "cho": hotelling(signal[..., channels], noisy).snr,
+        "npw": template_observer(np.ones_like(last), last, own).snr,
+        # The templates may repeat each other; a trace of noise at float32's rounding parts them.
+        "pw": hotelling(signal, with_internal_noise(covariance, 1e-7)).snr,
+    }
+
+
+class _Readout(eqx.Module):
+    """The templates' outputs and the lesion's voxels, of an image less the noise-free one."""
+
+    fixed: Array
+    voxels: Array
+
+    def __call__(self, image: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+        noise_free, response = item
+        noise = (image - noise_free).ravel()
+        templates = jnp.concatenate([self.fixed, response[None]]).reshape(-1, noise.size)
+        return jnp.matmul(templates, noise, precision="highest"), noise[self.voxels]
+
+
+def _draw(source: Source, weights: Array, key: PRNGKeyArray, present: Array) -> tuple[Array, Array]:
+    data = source.draw(key, present)
+    noise = data - source.mean - present * source.change
+    return data, jnp.matmul(weights, noise.ravel(), precision="highest")
+
+
+@eqx.filter_jit
+def _background_covariance(source: Source, weights: Array) -> Array:
+    def one(templates: Array) -> Array:
+        spread = jax.vmap(source.background_spread)(templates.reshape(-1, *source.mean.shape))
+        return jnp.matmul(spread, spread.T, precision="highest")
+
+    return jax.lax.map(one, weights)
+
+
+def _linearized(source: Source, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The controls' signal (iteration, n) and covariance (class, iteration, n, n)."""
+    mean, change = (np.asarray(part, float).ravel() for part in (source.mean, source.change))
+    variances = np.maximum([mean, mean + change], 0)[:, None]
+    rows = (row.astype(float) for row in weights)
+    signal, covariance = zip(
+        *((row @ change, row * variances @ row.T) for row in rows), strict=True
+    )
+    covariance = np.stack(covariance, 1)
+    if source.background is not None:
+        covariance += np.asarray(_background_covariance(source, weights))
+    return np.array(signal), covariance
+
+
+def _summarize(
+    white: np.ndarray, noise_free: np.ndarray, indices: np.ndarray, readings: tuple, controls: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    outputs, voxels = readings
+    controls = np.einsum("rcin,cinm->rcim", controls, white)
+    noise = voxels[:, 0].astype(float)
+    inside = np.isfinite(noise_free)
+    noise, size = noise * inside, inside[0].sum()
+    mean = noise.sum(-1) / size
+    roughness = np.nanvar(noise + noise_free, -1) * size / max(size - 1, 1)
+    sums = [np.ones_like(mean), roughness, mean**2, (noise**2).sum(-1) / size]
+    return (
+        variates.group_moments(indices, controls, outputs),
+        variates.group_totals(indices, np.concatenate([np.stack(sums, -1), noise], -1)),
+    )
+
+
+def _quality(task: Task, clean: NoiseFree, values: np.ndarray, sums: np.ndarray) -> Quality:
+    count = sums[..., 0]
+    roughness, mean_square, square = np.moveaxis(sums[..., 1:4], -1, 0) / count
+    means, size = sums[..., 4:] / count[..., None], np.isfinite(values[0]).sum()
+    unbiased = count / (count - 1)
+    ensemble = unbiased * (mean_square - (means.sum(-1) / size) ** 2)
+    voxel = unbiased * (square - (means**2).sum(-1) / size)
+    level = abs(np.nanmean(values, -1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        noises = [np.sqrt(variance) / level for variance in (roughness, ensemble, voxel)]
+    lesion, activity = np.asarray(task.lesion), np.asarray(task.activity)
+    recovery = contrast_recovery(clean.response, lesion, backgrounds=(clean.image, activity))
+    # The fit needs the response in the object's units, which a user's reconstruction may not have.
+    gain = (recovery / contrast_recovery(clean.response, lesion)).reshape(-1, *[1] * lesion.ndim)
+    fit = effective_resolution(
+        clean.response * np.nan_to_num(gain[-1], nan=1), lesion, task.spacing_mm
+    )
+    return Quality(
+        fit.fwhm_mm,
+        recovery,
+        *(Estimate.from_jackknife(noise[0], noise[1:], "Monte Carlo") for noise in noises),
+    )
+
+
+def score_known_location(
+    task: Task,
+    source: Source,
+    reconstruction: Any,
+    clean: NoiseFree,
+    fixed: np.ndarray,
+    key: PRNGKeyArray,
+    realizations: int,
+    internal_noise: float,
+) -> tuple[dict[str, Curve], Quality]:
+    """Each linear observer's curve, and the image quality at the lesion."""
+    count, linearized, method = len(clean.image), {}, "Monte Carlo"
+    weights, white = np.zeros((count, 0, source.mean.size)), np.zeros((2, count, 0, 0))
+    if clean.weights is not None:
+        weights, method = clean.weights, "Monte Carlo with control variates"
+        signal, covariance = _linearized(source, weights)
+        white = variates.whitening(covariance)
+        linearized = observer_snrs(signal, covariance.mean(0), internal_noise)
+
+    strength = abs(np.asarray(task.lesion)).ravel()
+    voxels = np.argsort(-strength, kind="stable")[:_REGION_VOXELS]
+    inside = strength[voxels] >= strength.max() / 2
+    values = np.where(inside, clean.image.reshape(count, -1)[:, voxels], np.nan)
+    totals = simulate(
+        task,
+        jax.tree_util.Partial(_draw, source, as_floats(weights)),
+        reconstruction,
+        clean.in_jax,
+        _Readout(as_floats(fixed), jax.device_put(voxels)),
+        (as_floats(clean.image), as_floats(clean.response)),
+        key,
+        realizations,
+        functools.partial(_summarize, white, values),
+    )
+    moments, sums = (variates.with_each_left_out(part, realizations) for part in totals)
+    means, covariances = variates.mean_and_covariance(moments, weights.shape[1])
+    snrs = observer_snrs(means[:, 1] - means[:, 0], covariances.mean(1), internal_noise)
+    iterative = iterations_of(reconstruction) is not None
+    curves = {
+        name: Curve.from_replicates(snr, linearized.get(name), iterative, method)
+        for name, snr in snrs.items()
+    }
+    return curves, _quality(task, clean, values, sums)

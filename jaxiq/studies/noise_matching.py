@@ -1,0 +1,81 @@
+"""The counts at which a simulated image is as noisy as the user's scan."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from ..batching.loop import monte_carlo
+from ..objects.lesions import ball
+from ..records import Estimate, InputError
+from ..systems.base import as_floats
+from ..systems.poisson import poisson_counts
+from .detection_study import seeded
+from .task import Task
+
+__all__ = ["MatchedNoise", "match_noise"]
+
+_LEAST_VOXELS, _REALIZATIONS, _MOST_ROUNDS = 20, 104, 8
+
+
+class MatchedNoise(NamedTuple):
+    """The task at the matched counts; those true counts; and the region's relative deviation."""
+
+    task: Task
+    counts: Estimate
+    noise: float
+
+
+def _region_values(key: PRNGKeyArray, reconstruction: Any, mean: Array, voxels: Array) -> Array:
+    return reconstruction(poisson_counts(key, mean)).ravel()[voxels]
+
+
+def match_noise(
+    task: Task, reconstruction: Callable[[Task], Any], diameter_mm: float, *, seed: int = 0
+) -> MatchedNoise:
+    """Find the counts at which a reconstruction's noise equals that in the task's own activity.
+
+    The activity must be a scan, and truly even within `diameter_mm` about the lesion: any
+    structure there counts as noise, and lowers the counts. `reconstruction(task)` must return a
+    JAX function that is set like the one that made the scan. The interval is wide, because one
+    region shows its noise level only roughly.
+    """
+    activity = np.asarray(task.activity, float)
+    if not 0 < diameter_mm < np.inf:
+        raise InputError(f"The region's diameter must be above 0 mm; got {diameter_mm}.")
+    inside = ball(activity.shape, task.spacing_mm, task.centre, diameter_mm) > 0.5
+    values = activity[inside]
+    if len(values) < _LEAST_VOXELS or not values.std() > 1e-4 * values.mean():
+        raise InputError(
+            f"To measure noise, the region needs at least {_LEAST_VOXELS} voxels that vary; "
+            f"{diameter_mm:g} mm holds {len(values)}. Widen it, or give the counts."
+        )
+    measured = values.std(ddof=1) / values.mean()
+    even, voxels = as_floats(np.where(inside, values.mean(), activity)), np.flatnonzero(inside)
+    for _ in range(_MOST_ROUNDS):
+        function, mean = reconstruction(task), task.acquisition.mean(even)
+        size = 100 * (mean.size + even.size)
+        images = monte_carlo(
+            _region_values, seeded(seed), _REALIZATIONS, function, mean, voxels, bytes_each=size
+        )
+        ratios = (images - images.mean(0)).var(1, ddof=1) / (images.mean() * measured) ** 2
+        task = task.scaled(time=float(ratios.mean()))
+        if abs(np.log(ratios.mean())) < 0.02:
+            break
+    else:
+        raise InputError(
+            f"No counts give this reconstruction the region's noise of {measured:.0%}. The region "
+            "may not be even, or the scan may have been made with other settings."
+        )
+    spread = Estimate.from_error(
+        np.log(task.counts()), np.log(ratios).std(ddof=1), "noise matching"
+    )
+    counts = spread.map(np.exp)
+    note = (
+        f"The counts, {counts:,.0f}, give the first reconstruction the scan's noise of "
+        f"{measured:.1%} within {diameter_mm:g} mm. That assumes an even region, and a scan "
+        "that was reconstructed alike."
+    )
+    return MatchedNoise(dataclasses.replace(task, notes=(*task.notes, note)), counts, measured)

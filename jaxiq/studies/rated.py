@@ -1,0 +1,142 @@
+"""Observers that are not linear, and so are judged by the ROC area of their ratings."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from ..observers.protocol import crop_slices, display_window
+from ..observers.scanning import localized, scan
+from ..observers.training import leave_one_out_scores
+from ..recon.steps import iterations_of
+from ..records import Estimate, InputError
+from ..roc.areas import lroc_auc
+from ..roc.binormal import fit_binormal
+from ..systems.base import as_floats
+from .curves import Curve, numbered
+from .noise_free import NoiseFree
+from .simulation import Source, simulate
+from .task import Task
+
+_LIKE_UPTAKE = 0.25
+_LOCALIZED_MM = 12.0
+
+
+def _curve(areas: list[Estimate], method: str, reconstruction: Any, *ratings: np.ndarray) -> Curve:
+    iterations = numbered(len(areas), iterations_of(reconstruction) is not None)
+    return Curve(iterations, Estimate.stack(areas, method), ratings=ratings)
+
+
+def like_tissue(task: Task, radius_mm: float) -> np.ndarray:
+    """The voxels within this distance of the lesion whose uptake is within 25% of that under it."""
+    activity, weights = np.asarray(task.activity), abs(np.asarray(task.lesion))
+    offsets = (np.moveaxis(np.indices(activity.shape), 0, -1) - task.centre) * task.spacing_mm
+    near = np.linalg.norm(offsets, axis=-1) <= radius_mm
+    return near & (abs(activity / np.average(activity, weights=weights) - 1) <= _LIKE_UPTAKE)
+
+
+def _draw_anywhere(
+    source: Source, lesion: Array, shifts: Array, key: PRNGKeyArray, present: Array
+) -> tuple[Array, Array]:
+    where, key = jax.random.split(key)
+    shift = jax.random.choice(where, shifts)
+    shape = np.array(lesion.shape)
+    padded = jnp.pad(lesion, np.stack([shape, shape], 1))
+    moved = jax.lax.dynamic_slice(padded, shape - shift, lesion.shape)
+    change = source.acquisition.trues(jnp.maximum(moved, -source.activity))
+    return source.draw(key, present, change), shift
+
+
+def _search(mask: Array, image: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+    background, template = item
+    return scan(template, image, mask, background=background)
+
+
+def score_search(
+    task: Task,
+    region: np.ndarray,
+    reconstruction: Any,
+    clean: NoiseFree,
+    key: PRNGKeyArray,
+    realizations: int,
+    internal_noise: float,
+) -> Curve:
+    """The LROC area of the matched filter, scanned over a region where the lesion may be."""
+    shape = np.shape(task.activity)
+    if region.shape != shape or region.sum() < 2:
+        raise InputError(
+            f"The search region must be a mask of shape {shape} with at least 2 voxels; it has "
+            f"the shape {region.shape} and {region.sum()} voxels."
+        )
+    site = np.floor(task.centre + 0.5).astype(int)
+    # The template is the response, in a box that is centred on the lesion even at an edge.
+    extent = np.ptp(np.nonzero(np.asarray(task.lesion)), axis=1)
+    half = np.minimum(extent // 2 + np.ceil(24 / np.array(task.spacing_mm)).astype(int), shape)
+    padded = np.pad(clean.response, [(0, 0), *zip(half, half, strict=True)])
+    templates = padded[:, *map(slice, site, site + 2 * half + 1)]
+    shifts = jax.device_put(np.argwhere(region) - site)
+    source = Source.of(task, independent=True)
+    (scores, found), shift = simulate(
+        task,
+        jax.tree_util.Partial(_draw_anywhere, source, as_floats(task.lesion), shifts),
+        reconstruction,
+        clean.in_jax,
+        jax.tree_util.Partial(_search, jax.device_put(region)),
+        (as_floats(clean.image), as_floats(templates)),
+        key,
+        realizations,
+    )
+    if internal_noise:
+        draws = np.asarray(jax.random.normal(jax.random.fold_in(key, 2**31), (realizations, 2, 1)))
+        scores = scores + np.sqrt(internal_noise * scores[:, 0].var(0, ddof=1)) * draws
+    radius = max(_LOCALIZED_MM, *(extent * np.array(task.spacing_mm) / 2))
+    hits = localized(found[:, 1], site + shift[:, 1, None], radius, task.spacing_mm)
+    ratings = scores[:, 0], scores[:, 1], hits
+    areas = [lroc_auc(*one) for one in zip(*(part.T for part in ratings), strict=True)]
+    return _curve(areas, "LROC", reconstruction, *ratings)
+
+
+class _Displayed(eqx.Module):
+    """The channels' outputs for a crop of the image in 256 grey levels."""
+
+    channels: Array
+    corner: Array
+
+    def __call__(self, image: Array, _: None) -> Array:
+        crop = jax.lax.dynamic_slice(image, self.corner, self.channels.shape[1:])
+        grey = display_window(crop, np.ones(crop.shape, bool))
+        return jnp.tensordot(self.channels, grey, crop.ndim, precision="highest")
+
+
+def _draw(source: Source, key: PRNGKeyArray, present: Array) -> tuple[Array, None]:
+    return source.draw(key, present), None
+
+
+def score_paper_protocol(
+    task: Task,
+    channels: np.ndarray,
+    reconstruction: Any,
+    clean: NoiseFree,
+    key: PRNGKeyArray,
+    realizations: int,
+) -> Curve:
+    """Rahmim and Tang's section 3.4: crop, window, leave-one-out training and a binormal fit."""
+    box, _ = crop_slices(np.shape(task.activity), task.centre, 32)
+    corner = jax.device_put(np.array([part.start for part in box]))
+    outputs, _ = simulate(
+        task,
+        jax.tree_util.Partial(_draw, Source.of(task, independent=True)),
+        reconstruction,
+        clean.in_jax,
+        _Displayed(as_floats(channels[:, *box]), corner),
+        None,
+        key,
+        realizations,
+    )
+    scores = [leave_one_out_scores(*classes) for classes in outputs.transpose(2, 1, 0, 3)]
+    areas = [fit_binormal(*pair).auc for pair in scores]
+    method = "binormal fit of leave-one-out ratings, which is biased low"
+    return _curve(areas, method, reconstruction, *np.transpose(scores, (1, 2, 0)))
