@@ -5,6 +5,8 @@ from .events import read_events as read_events
 from .images import Stack as Stack
 from .images import read_image as read_image
 from .images import read_stack as read_stack
+from .projections import Projections as Projections
+from .projections import read_projections as read_projections
 from .ratings import Ratings as Ratings
 from .ratings import read_ratings as read_ratings
 from .results import to_csv as to_csv

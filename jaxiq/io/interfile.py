@@ -118,6 +118,17 @@ class Header:
         )
 
     @property
+    def views(self) -> tuple[int, int, int]:
+        """The projections' order in the file: (energy windows, heads, views of each head)."""
+        windows = self.count("number of energy windows", default=1)
+        heads = self.count("number of detector heads", default=1)
+        views = self.count("number of projections")
+        # With one start angle, the views of several heads may have been joined into one orbit.
+        total = self.count("total number of images", default=windows * views)
+        joined = len(self.words("start angle")) < 2 and total == windows * views
+        return windows, 1 if joined else heads, views
+
+    @property
     def pixel_mm(self) -> tuple[float, float]:
         """Between rows, and between columns."""
         return (
@@ -205,10 +216,7 @@ def read_interfile(path: Path) -> Image:
     frames = header.count("number of time frames", "matrix size [4]", default=1)
     depth = header.length("scaling factor (mm/pixel) [3]")
     if header.acquired:
-        heads = header.count("number of detector heads", default=1)
-        images = header.count("number of projections") * heads
-        images *= header.count("number of energy windows", default=1)
-        planes = header.count("total number of images", default=images * frames)
+        planes = header.count("total number of images", default=math.prod(header.views) * frames)
         frames, depth = 1, math.nan
     else:
         planes = header.count(
