@@ -11,10 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ...objects.sources import Source, pixel_edges
 from ...records import InputError
 from ...systems.acquisition import Acquisition, as_acquisition
-from ...systems.base import System, parameter, whole_number
+from ...systems.base import System, parameter
 from ...systems.cameras import PlanarCamera
 from ...systems.events import EventList
 from ...systems.listmode import ListModeSystem
+from ...systems.pixelated import PixelatedCamera
 from ...systems.poisson import poisson_counts
 from .fits import Fit, GaussianFit, PoissonFit
 
@@ -22,7 +23,8 @@ Scene = Source | Array
 """What is imaged: a source, or an image on the system's grid."""
 
 
-def _source(scene: Scene) -> Source:
+def as_source(scene: Scene) -> Source:
+    """The scene, which must be a source."""
     if not isinstance(scene, Source):
         raise InputError(
             "A list-mode system sees sources, but the signal or background is an array of shape "
@@ -31,10 +33,19 @@ def _source(scene: Scene) -> Source:
     return scene
 
 
+def _plain_camera(system: Any) -> PlanarCamera | None:
+    return system if type(system) is PlanarCamera else None
+
+
 class ListDetector(eqx.Module):
     """A list-mode system. Its rows are the density at each event, and then the mean count."""
 
     system: ListModeSystem
+
+    @property
+    def camera(self) -> PlanarCamera | None:
+        """The system, if it is a plain planar camera."""
+        return _plain_camera(self.system)
 
     def batch(self, data: Any) -> tuple[EventList, bool]:
         """The checked data with a first axis over data sets, and whether there was just one."""
@@ -54,7 +65,7 @@ class ListDetector(eqx.Module):
 
     def rows(self, scene: Scene, events: EventList) -> Float[Array, " rows"]:
         """The mean data of a scene, without randoms."""
-        source = _source(scene)
+        source = as_source(scene)
         places = jnp.where(events.mask[:, None], events.attributes, self.system.bounds.mean(1))
         density = self.system.density(source, places, additive=False)
         return jnp.append(density, self.system.source_count(source))
@@ -73,20 +84,25 @@ class ListDetector(eqx.Module):
 
 
 class BinDetector(eqx.Module):
-    """A binned system, or a planar camera cut into pixels. Its rows are the bins.
+    """A binned system. Its rows are the bins.
 
     The noise is Gaussian of deviation `noise_sd`, or Poisson if that is None.
     """
 
-    system: Acquisition | PlanarCamera
+    acquisition: Acquisition
     noise_sd: Array | None
     shape: tuple[int, ...] = eqx.field(static=True)
 
     @property
+    def camera(self) -> PlanarCamera | None:
+        """The planar camera whose pixels the bins are, if they are."""
+        system = self.acquisition.system
+        return _plain_camera(system.camera) if type(system) is PixelatedCamera else None
+
+    @property
     def additive(self) -> Array:
         """The mean data of an empty scene."""
-        level = self.system.additive if isinstance(self.system, Acquisition) else 0.0
-        return jnp.broadcast_to(level, self.shape)
+        return jnp.broadcast_to(self.acquisition.additive, self.shape)
 
     def batch(self, data: Any) -> tuple[np.ndarray, bool]:
         """The checked data with a first axis over data sets, and whether there was just one."""
@@ -109,11 +125,12 @@ class BinDetector(eqx.Module):
 
     def trues(self, scene: Scene) -> Array:
         """The mean data of a scene, without randoms or scatter."""
-        if isinstance(self.system, PlanarCamera):
-            camera, count = self.system, self.shape[0]
-            edges = pixel_edges(count, camera.side_mm / count)
-            return camera.exposure_s * _source(scene).within(edges, edges, camera.blur_variance)
-        shape, spacing = self.system.system.shape, self.system.system.spacing_mm
+        camera = self.camera
+        if camera is not None and isinstance(scene, Source):
+            y, x = (pixel_edges(count, camera.side_mm / count) for count in self.shape)
+            exposure = self.acquisition.scale * camera.exposure_s
+            return exposure * scene.within(y, x, camera.blur_variance)
+        shape, spacing = self.acquisition.system.shape, self.acquisition.system.spacing_mm
         if isinstance(scene, Source):
             if len(shape) != 2:
                 raise InputError(f"A source is planar, but the system's images are {shape}.")
@@ -123,7 +140,7 @@ class BinDetector(eqx.Module):
                 f"The signal and the background must be images of the system's shape, {shape}; "
                 f"got {np.shape(scene)}."
             )
-        return self.system.trues(scene)
+        return self.acquisition.trues(scene)
 
     def rows(self, scene: Scene, _: Any = None) -> Float[Array, " rows"]:
         """The flattened `trues`, in units of the noise's deviation if that is Gaussian."""
@@ -150,29 +167,22 @@ class BinDetector(eqx.Module):
 Detector = ListDetector | BinDetector
 
 
-def detector_for(
-    system: ListModeSystem | System | Acquisition, pixels: int | None, noise_sd: ArrayLike | None
-) -> Detector:
+def detector_for(system: Any, noise_sd: ArrayLike | None) -> Detector:
     """The detector that the public functions' arguments describe."""
-    if pixels is not None and not isinstance(system, PlanarCamera):
-        raise InputError(f"pixels cuts up a PlanarCamera; got a {type(system).__name__}.")
-    if pixels is not None and isinstance(system, PlanarCamera):
-        binned, shape = system, (whole_number("pixels", pixels, most=4096),) * 2
-    elif isinstance(system, ListModeSystem):
+    if isinstance(system, ListModeSystem):
         if noise_sd is not None:
             raise InputError(
-                "Event lists have no Gaussian noise: leave out noise_sd, or give pixels."
+                "Event lists have no Gaussian noise. Leave out noise_sd, or use a binned system "
+                "such as PixelatedCamera."
             )
         return ListDetector(system)
-    elif isinstance(system, System | Acquisition):
-        binned = as_acquisition(system)
-        shape = tuple(binned.system.data_shape)
-    else:
-        raise InputError(
-            f"system must be a ListModeSystem, System or Acquisition; got a {type(system).__name__}."
-        )
+    if not isinstance(system, System | Acquisition):
+        kind = type(system).__name__
+        raise InputError(f"system must be a ListModeSystem, System or Acquisition; got a {kind}.")
+    acquisition = as_acquisition(system)
+    shape = tuple(acquisition.system.data_shape)
     if noise_sd is None:
-        return BinDetector(binned, None, shape)
+        return BinDetector(acquisition, None, shape)
     if np.shape(noise_sd) not in ((), shape):
         raise InputError(f"noise_sd must be one number or {shape}; got {np.shape(noise_sd)}.")
-    return BinDetector(binned, parameter("noise_sd", noise_sd, zero_allowed=False), shape)
+    return BinDetector(acquisition, parameter("noise_sd", noise_sd, zero_allowed=False), shape)

@@ -151,14 +151,13 @@ def as_scene(signal: Source | ArrayLike) -> Scene:
     )
 
 
-def checked_background(background: AnyBackground) -> AnyBackground:
-    """The background, if the ideal observer can sample it."""
+def check_background(background: Any) -> None:
+    """Refuse a background that the ideal observer cannot sample."""
     if not (isinstance(background, LumpyBackground | GaussianField) or callable(background)):
         raise InputError(
             "The background must be a LumpyBackground, a GaussianField or a NumPyro model, which "
             f"is a function that returns the background; got a {type(background).__name__}."
         )
-    return background
 
 
 def _sampler(
@@ -177,7 +176,6 @@ def ideal_log_ratio(
     signal: Source | ArrayLike,
     data: Any,
     *,
-    pixels: int | None = None,
     noise_sd: ArrayLike | None = None,
     tolerance: float | None = None,
     rounds: int = 3,
@@ -193,8 +191,7 @@ def ideal_log_ratio(
         background: a `LumpyBackground`, a `GaussianField`, or a NumPyro model: a function of no
             arguments that draws continuous variables and returns a source or an image.
         signal: what the signal adds to the object: a source, or an image on a binned system's grid.
-        data: one data set or a batch: lists as `system.events` takes them, or (..., *data_shape).
-        pixels: cuts a `PlanarCamera` into this many pixels a side. The data are then (y, x) images.
+        data: one data set or a batch: lists as `system.events` takes them, or (sets, *data_shape).
         noise_sd: the deviation of white Gaussian noise in the bins, in the data's units: one
             number, or one for each bin. Without it the data are Poisson counts.
         tolerance: the standard error wanted in log Λ; by default 0.02 for lists and 0.05 for
@@ -205,7 +202,7 @@ def ideal_log_ratio(
     """
     if method not in _METHODS:
         raise InputError(f"method must be {' or '.join(map(repr, _METHODS))}; got {method!r}.")
-    detector = detector_for(system, pixels, noise_sd)
+    detector = detector_for(system, noise_sd)
     if tolerance is None:
         tolerance = 0.02 if isinstance(detector, ListDetector) else 0.05
     if not 0 < tolerance < np.inf:
@@ -215,7 +212,8 @@ def ideal_log_ratio(
     count = len(jax.tree.leaves(data)[0])
     if not count:
         raise InputError("There are no data sets: the batch is empty.")
-    sampler = _sampler(detector, checked_background(background), as_scene(signal), data, tolerance)
+    check_background(background)
+    sampler = _sampler(detector, background, as_scene(signal), data, tolerance)
 
     found: dict[str, np.ndarray] = {}
     # The data sets that still need work, in groups that share a sampler.

@@ -111,7 +111,7 @@ def reduced_pixels(
 
 
 def lagrange_weights(places: Float[Array, " places"], count: int) -> Float[Array, "places nodes"]:
-    """The weights that interpolate, within ±1, from the `count` nodes of the Gauss-Legendre rule."""
+    """The weights that interpolate, within ±1, from `count` Gauss-Legendre nodes."""
     degrees = np.arange(count)
     inverse = np.linalg.inv(np.polynomial.chebyshev.chebvander(roots_legendre(count)[0], count - 1))
     chebyshev = jnp.cos(jnp.arccos(places.clip(-1, 1))[:, None] * degrees)
