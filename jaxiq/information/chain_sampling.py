@@ -38,14 +38,14 @@ class _Stretch(NamedTuple):
 
 
 def _filter(key: PRNGKeyArray, channel: Array, paths: tuple, skipped: Any, pixels: Any) -> tuple:
-    """The three sums (2 filters, paths, 3), and each path's log probability."""
+    """The three sums (2 filters, paths, 3), and each path's log probability and summed beliefs."""
     transition, prior, first = paths
     told = jax.nn.one_hot(first, len(prior), dtype=prior.dtype)
     noise, spread = entropy(channel), entropy(transition)
 
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def step(pixel: Array, state: tuple) -> tuple:
-        belief, gain, loss, log_probability = state
+        belief, gain, loss, score, visits = state
         forecast = product(belief, channel)
         below = product(belief[1], jnp.cumsum(channel, 1))
         uniform = jax.random.uniform(jax.random.fold_in(key, pixel), (len(first), 1), prior.dtype)
@@ -57,25 +57,36 @@ def _filter(key: PRNGKeyArray, channel: Array, paths: tuple, skipped: Any, pixel
         counted = pixel >= skipped
         gain += counted * (entropy(forecast) - product(belief, noise))
         loss += counted * (entropy(posterior) + product(posterior, spread) - entropy(after))
-        return after, gain, loss, log_probability + jnp.log(evidence[1, :, 0])
+        score += jnp.log(evidence[1, :, 0])
+        return after, gain, loss, score, visits + counted * belief[0]
 
     belief = jnp.stack([jnp.broadcast_to(prior, told.shape), told])
     zeros = jnp.zeros(belief.shape[:2], prior.dtype)
-    belief, gain, loss, score = jax.lax.fori_loop(0, pixels, step, (belief, zeros, zeros, zeros[0]))
-    return jnp.stack([gain, loss, entropy(belief)], -1), score
+    state = belief, zeros, zeros, zeros[0], jnp.zeros_like(told)
+    belief, gain, loss, score, visits = jax.lax.fori_loop(0, pixels, step, state)
+    return jnp.stack([gain, loss, entropy(belief)], -1), score, visits
 
 
-def _sums(key: PRNGKeyArray, *arguments: Any) -> Array:
-    return _filter(key, *arguments)[0]
+class _Run(NamedTuple):
+    """A simulated stretch: what its paths add to the sums, and the fit that steadies them."""
+
+    key: PRNGKeyArray
+    stretch: _Stretch
+    paths: tuple
+    weights: np.ndarray
+    rates: np.ndarray
+    usual: np.ndarray
 
 
-def _slope(key: PRNGKeyArray, channel: Array, weights: Array, usual: Array, *rest: Any) -> Array:
+def _slope(key: PRNGKeyArray, channel: Array, run: _Run) -> Array:
     """The gradient of the sums' mean. The counts' own law enters through its score."""
 
     def surrogate(channel: Array) -> Array:
-        sums, score = _filter(key, channel, *rest)
-        surprise = jax.lax.stop_gradient(sums[0]) - usual
-        return jnp.sum(weights * (sums[0] + surprise * score[:, None]))
+        limits = run.stretch.skipped, run.stretch.pixels
+        sums, score, visits = _filter(key, channel, run.paths, *limits)
+        steady = sums[0] - product(visits, run.rates)
+        surprise = jax.lax.stop_gradient(steady) - run.usual
+        return jnp.sum(run.weights * (steady + surprise * score[:, None]))
 
     return jax.grad(surrogate)(channel)
 
@@ -106,54 +117,86 @@ def _stretches(chain: MarkovChain, length: int, window: int) -> list[_Stretch]:
     ]
 
 
+def _run(
+    key: PRNGKeyArray, chain: MarkovChain, channel: np.ndarray, stretch: _Stretch, groups: int
+) -> tuple[np.ndarray, _Run]:
+    """The stretch's part of each group's sums, (groups, 2 filters, 3), and the run."""
+    first, shares = _strata(stretch.prior)
+    paths = chain.transition, stretch.prior, first
+    limits = np.asarray(stretch.skipped, np.int32), np.asarray(stretch.pixels, np.int32)
+    with jax.enable_x64():
+        sums, _, visits = monte_carlo(
+            _filter, key, groups, channel, paths, *limits, batch_size=_BATCH, label="chains"
+        )
+    # Most of the scatter comes from the levels that a path visits, and their mean is known.
+    rates = np.linalg.lstsq(np.concatenate(visits), np.concatenate(sums[:, 0]), rcond=3e-3)[0]
+    counted = stretch.pixels - stretch.skipped
+    start = walk(stretch.prior, chain.transition, stretch.skipped)[1]
+    expected = counted * walk(start, chain.transition, counted)[0]
+    steady = sums - (visits @ rates)[:, None]
+    run = _Run(key, stretch, paths, shares[:, None] * stretch.factors, rates, steady[:, 0].mean(0))
+    return (shares @ steady + expected @ rates) * stretch.factors, run
+
+
 @dataclass(frozen=True)
 class Simulation:
     """I per pixel as an `estimate`, whose interval includes the `gap` between the two filters."""
 
     estimate: Estimate
     gap: float
-    runs: list[tuple]
-    signs: tuple[int, int, int]
+    groups: int
+    channel: np.ndarray
+    runs: list[_Run]
 
     def slope(self) -> np.ndarray:
         """The gradient of I per pixel in the channel's table, from the same simulated counts."""
-        total = 0
-        with jax.enable_x64():
-            for key, groups, channel, weights, usual, paths, stretch in self.runs:
-                size = 32 * stretch.pixels * len(weights) * len(channel)
-                rest = paths, stretch.skipped, stretch.pixels
-                summed = monte_carlo(
-                    _slope, key, groups, channel, weights * self.signs, usual, *rest,
-                    batch_size=int(np.clip(2**29 // size, 1, _BATCH)), bytes_each=size,
-                    label="chains", finish=lambda _, slopes: slopes.sum(0), total=True,
-                )  # fmt: skip
-                total += summed / groups
-        return np.asarray(total)
+        total = np.zeros(self.channel.shape)
+        for run in self.runs:
+            if not run.weights.any():
+                continue
+            size = 48 * run.stretch.pixels * len(run.weights) * len(self.channel)
+            with jax.enable_x64():
+                total += monte_carlo(
+                    _slope,
+                    run.key,
+                    self.groups,
+                    self.channel,
+                    run._replace(key=None, stretch=run.stretch._replace(factors=())),
+                    batch_size=int(np.clip(2**29 // size, 1, _BATCH)),
+                    bytes_each=size,
+                    label="chains",
+                    finish=lambda _, slopes: slopes.sum(0),
+                    total=True,
+                )
+        return total / self.groups
+
+
+def group_count(channel: np.ndarray, length: int, window: int, effort: float = 1) -> int:
+    """How many groups of paths a fixed amount of work, times `effort`, pays for."""
+    levels, counts = channel.shape
+    pixels = length if length <= 4 * window else 2 * window
+    cost = _BATCH * max(16, levels) * (levels + counts) * pixels
+    return _BATCH * int(np.clip(effort * _WORK // cost, 1, 256 * effort))
 
 
 def simulate(
-    key: PRNGKeyArray, chain: MarkovChain, channel: np.ndarray, length: int, window: int
+    key: PRNGKeyArray,
+    chain: MarkovChain,
+    channel: np.ndarray,
+    length: int,
+    window: int,
+    groups: int,
 ) -> Simulation:
     """Estimate I per pixel with windows of the given length. It runs in float64 throughout."""
     levels, counts = channel.shape
     # Tables of like width share a compilation.
     channel = np.pad(channel, ((0, 0), (0, -counts % 2 ** max(counts.bit_length() - 2, 0))))
-    stretches = _stretches(chain, length, window)
-    cost = max(16, levels) * (levels + counts) * stretches[-1].pixels
-    groups = _BATCH * int(np.clip(_WORK // (_BATCH * cost), 1, 256))
     sums, runs = np.zeros((groups, 2, 3)), []
-    for index, stretch in enumerate(stretches):
-        first, weights = _strata(stretch.prior)
-        paths, part = (chain.transition, stretch.prior, first), jax.random.fold_in(key, index)
-        limits = np.asarray(stretch.skipped, np.int32), np.asarray(stretch.pixels, np.int32)
-        with jax.enable_x64():
-            each = monte_carlo(
-                _sums, part, groups, channel, paths, *limits, batch_size=_BATCH, label="chains"
-            )
-        weights = weights[:, None] * stretch.factors
+    for index, stretch in enumerate(_stretches(chain, length, window)):
+        part, run = _run(jax.random.fold_in(key, index), chain, channel, stretch, groups)
         # The head has no earlier counts, so the ignorant filter is the true one.
-        sums += (each * weights).sum(2)[:, [0, 1 if index else 0]]
-        runs.append((part, groups, channel, weights, each[:, 0].mean(0), paths, stretch))
+        sums += part if index else part[:, :1]
+        runs.append(run)
 
     source = source_entropy(chain, length)
     longer = source_entropy(chain, length + 1) * (1 + 1 / length)
@@ -164,5 +207,8 @@ def simulate(
     by_gain, by_loss = spanning(gain, method), spanning(kept, method, unseen)
     sticky = source < single_pixel_bits(walk(chain.start, chain.transition, length)[0], channel)
     if sticky or np.ptp(by_loss.interval) < np.ptp(by_gain.interval):
-        return Simulation(by_loss, np.ptp(kept.mean(0)), runs, (0, -1, -1))
-    return Simulation(by_gain, np.ptp(gain.mean(0)), runs, (1, 0, 0))
+        estimate, values, signs = by_loss, kept, (0, -1, -1)
+    else:
+        estimate, values, signs = by_gain, gain, (1, 0, 0)
+    runs = [run._replace(weights=run.weights * signs) for run in runs]
+    return Simulation(estimate, np.ptp(values.mean(0)), groups, channel, runs)

@@ -10,7 +10,7 @@ from ..objects.chains import MarkovChain
 from ..objects.probabilities import is_traced, known, whole_number
 from ..records import Estimate, InputError
 from .chain_bounds import ENDLESS, bounded_bits, exact_bits, longest_window, source_entropy
-from .chain_sampling import Simulation, simulate
+from .chain_sampling import Simulation, group_count, simulate
 from .entropy import Information, checked_channel, of_known_source, within
 
 __all__ = ["chain_information", "chain_information_rate"]
@@ -22,7 +22,9 @@ _EXACT_ENTRIES = 2**24
 _BOUND_ENTRIES = 2**14, 2**21
 _WINDOWS = 32, 256, 2048, 16384
 _LONGEST_WHOLE = 2**21
-_TOLERANCE = 1e-4
+_TOLERANCE = 2e-4
+_PRECISION = 2e-3  # what sampling aims for, as a share of I
+_MOST_EFFORT = 8
 _ROUNDING = 1e-13  # bits per pixel
 
 
@@ -43,7 +45,7 @@ def chain_information(
         channel: the probability of each count at each level, as from `PhotonCounter.channel`.
         length: the number of pixels.
         start: the probabilities of the first level. Uniform by default.
-        method: "auto" is exact if the sum is small enough, gives bounds if they agree to 1 part
+        method: "auto" is exact if the sum is small enough, gives bounds if they fix I to 1 part
             in 10,000, and otherwise samples. The result names the method used.
         window: the pixels of context for "bounds" or "sampled". By default it grows as needed.
         key: for sampling. By default a fixed one.
@@ -133,7 +135,7 @@ def _bounds(
         lower, upper = _both_bounds(chain, channel, length, window)
         if upper - lower <= 1e-7 * upper + _ROUNDING:
             break
-    ends = lower - _ROUNDING, upper + _ROUNDING  # pyright: ignore[reportPossiblyUnboundVariable]
+    ends = lower - _ROUNDING, upper + _ROUNDING
     low, high = np.clip(ends, 0, source_entropy(chain, length))
     method = f"bounds: the middle of certain bounds, from windows of {window} pixels"
     return Estimate((low + high) / 2, 0.0, low, high, method, level=1.0), window or 1
@@ -146,15 +148,17 @@ def _tight(estimate: Estimate) -> bool:
 def _converged(
     key: PRNGKeyArray, chain: MarkovChain, channel: np.ndarray, length: int, window: int | None
 ) -> Simulation:
-    """Lengthen the window until the filter forgets its start within it, or it is the chain."""
+    """Lengthen the window until the filter forgets its start within it, then add paths."""
     whole = [length] if length <= _LONGEST_WHOLE else []
-    first, *longer = [window] if window else [*_WINDOWS, *whole]
-    simulation = simulate(key, chain, channel, length, first)
-    for window in longer:
+    for size in [window] if window else [*_WINDOWS, *whole]:
+        simulation = simulate(key, chain, channel, length, size, group_count(channel, length, size))
         estimate = simulation.estimate
         if simulation.gap <= estimate.standard_error or _tight(estimate):
             break
-        simulation = simulate(key, chain, channel, length, window)
+    coarseness = np.ptp(estimate.interval) / (2 * _PRECISION * abs(estimate.high) + _ROUNDING)
+    groups = group_count(channel, length, size, np.clip(coarseness**2, 1, _MOST_EFFORT))
+    if groups >= 2 * simulation.groups:
+        return simulate(key, chain, channel, length, size, groups)
     return simulation
 
 

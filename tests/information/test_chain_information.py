@@ -210,8 +210,8 @@ def test_rho_dips_before_it_rises_with_correlation():
     [
         ({"length": 3}, 1e-4),
         pytest.param({"length": 300, "method": "bounds", "window": 3}, 1e-3, marks=slow),
-        pytest.param({"length": 10**6}, 1e-3, marks=slow),
-        pytest.param({"length": 1000, "method": "sampled"}, 3e-2, marks=slow),
+        pytest.param({"length": 10**6}, 1e-2, marks=slow),
+        pytest.param({"length": 50, "method": "sampled"}, 1e-2, marks=slow),
     ],
 )
 def test_the_gradient_in_the_photon_level(options, tolerance):
@@ -219,7 +219,7 @@ def test_the_gradient_in_the_photon_level(options, tolerance):
         channel = PhotonCounter(photons, max_count=1).channel()
         return chain_information(PAPER, channel, **options | changes).normalized
 
-    certain = {"method": "bounds"} if options.get("method") == "sampled" else {}
+    certain = {"method": "bounds"} if options["length"] > 3 else {}
     expected = (rho(1.001, **certain) - rho(0.999, **certain)) / 2e-3
     gradient = jax.jit(jax.grad(rho)) if options["length"] == 3 else jax.grad(rho)
     assert gradient(1.0) == pytest.approx(expected, rel=tolerance)

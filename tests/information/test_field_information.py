@@ -94,6 +94,23 @@ def test_integration_converges_on_a_large_lattice():
     assert np.ptp(long.interval) < min(0.3 * np.ptp(short.interval), 0.1 * truth)
 
 
+@pytest.mark.parametrize("side", [32, pytest.param(96, marks=pytest.mark.validate)])
+def test_a_large_ordered_field_matches_its_low_temperature_limit(side):
+    """Far beyond the transition a field is one level with a few lone pixels of other levels."""
+    field, channel = IsingField(-1.8, (side, side), 3), limited(3)
+    source, doubt = np.log2(3), 0
+    for neighbours, pixels in ((8, (side - 2) ** 2), (5, 4 * (side - 2)), (3, 4)):
+        for weights in np.exp(neighbours * field.coupling * np.eye(3)):
+            lone = pixel_information(weights, channel)
+            source += pixels / 3 * lone.source_entropy_bits
+            doubt += pixels / 3 * (lone.source_entropy_bits - lone.bits)
+    found = field_information(field, channel, sweeps=side * 10, repeats=16)
+    assert "pull" in found.method
+    assert covers(found.source_entropy_estimate, source)
+    assert covers(found.normalized_estimate, 1 - doubt / source)
+    assert found.source_entropy_bits == pytest.approx(source, rel=0.15)
+
+
 def test_the_neighbourhood_estimate_is_right_where_the_neighbourhood_is_the_field():
     field = IsingField(-0.7, (3, 3), 4)
     exact, images = field_information(field, limited(4)), exact_samples(field, 30_000, 0)
