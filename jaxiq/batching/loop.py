@@ -3,26 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
 from ..records import InputError
+from .devices import check_fits, host_memory, launcher, plan
+from .hosts import exchange, place_in_job
+from .progress import progress_bar
+from .resuming import Tally
+from .storage import pack, unpack
 
 __all__ = ["monte_carlo"]
 
-_WIDEST_BATCH = 128
+_MOST_CASES = 2**31 - 1
 
 
-@eqx.filter_jit
-def _run_batch(
-    function: Callable, key: PRNGKeyArray, indices: Array, cases: tuple, shared: tuple
-) -> PyTree:
-    def one(index: Array, case: tuple) -> PyTree:
-        return function(jax.random.fold_in(key, index), *case, *shared)
-
-    return jax.vmap(one)(indices, cases)
+def _check_same_job(key: PRNGKeyArray, count: int, width: int) -> None:
+    ours = f"key {jax.random.key_data(key).tolist()}, {count} cases in batches of {width}"
+    if others := set(exchange(ours.encode())) - {ours.encode()}:
+        raise InputError(
+            f"The processes of this job differ: one has {ours}, and another "
+            f"{others.pop().decode()}. Give all the same arguments and the same kind of devices."
+        )
 
 
 def monte_carlo(
@@ -36,7 +39,10 @@ def monte_carlo(
     finish: Callable[[np.ndarray, PyTree], PyTree] | None = None,
     total: bool = False,
 ) -> PyTree:
-    """Run a JAX function on many cases, in compiled batches.
+    """Run a JAX function on many cases, in compiled batches, on all devices and hosts.
+
+    The result is the same, to rounding, however the cases are shared out. Inside
+    `saving_progress`, a loop that was stopped goes on where it was.
 
     Args:
         function: `function(key, *shared)` if `cases` is a count, or else
@@ -49,7 +55,9 @@ def monte_carlo(
         bytes_each: the working memory that one case needs.
         label: what the progress bar calls the cases.
         finish: `finish(indices, outputs)` runs in NumPy on each batch, and its result
-            stands for the outputs.
+            stands for the outputs. It runs while the devices work on the next batch. It must
+            only return its result: a process sees only its own batches, and a resumed run only
+            the new ones.
         total: add up the batches' results, in place of joining them along the first axis.
             With a `finish` that sums over its batch, memory does not grow with the count.
 
@@ -58,19 +66,37 @@ def monte_carlo(
     """
     counted = isinstance(cases, int | np.integer)
     count = int(cases) if counted else len(jax.tree.leaves(cases)[0])
-    if count < 1:
-        raise InputError(f"The number of {label} must be at least 1; got {count}.")
-    widest = batch_size or int(np.clip(2**29 // max(bytes_each, 1), 1, _WIDEST_BATCH))
-    size = -(-count // -(-count // widest))
+    if not 1 <= count <= _MOST_CASES:
+        raise InputError(f"The number of {label} must be from 1 to {_MOST_CASES:,}; got {count}.")
     inputs = () if counted else (jax.tree.map(np.asarray, cases),)
-    results = []
-    for start in range(0, count, size):
-        indices = np.minimum(np.arange(start, start + size, dtype=np.int32), count - 1)
-        batch = jax.tree.map(lambda leaf, indices=indices: leaf[indices], inputs)
-        outputs = _run_batch(function, key, indices, batch, shared)
-        kept = count - start
-        outputs = jax.tree.map(lambda leaf, kept=kept: np.asarray(leaf)[:kept], outputs)
-        results.append(finish(indices[:kept], outputs) if finish else outputs)
-        if total and len(results) == 2:
-            results = [jax.tree.map(np.add, *results)]
-    return results[0] if total else jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+    place, processes = place_in_job()
+    devices, size = plan(-(-count // processes), batch_size, bytes_each, shared, label)
+    width = size * len(devices)
+    if processes > 1:
+        _check_same_job(key, count, width)
+    launch = launcher(function, key, inputs, shared, devices)
+
+    def batch(start: int) -> np.ndarray:
+        """This process's cases in the round from `start`. The last case fills what is left."""
+        return np.minimum(start + place * width + np.arange(width), count - 1).astype(np.int32)
+
+    tally = Tally((function, key, inputs, shared, finish), count, total)
+    with tally, progress_bar(label, count, tally.done) as show:
+        running, structure = launch(batch(tally.done)), None
+        for start in range(tally.done, count, width * processes):
+            stop = min(start + width * processes, count)
+            kept = max(count - start - place * width, 1)
+            outputs = jax.tree.map(lambda leaf, kept=kept: np.asarray(leaf)[:kept], running)
+            running = launch(batch(stop)) if stop < count else None
+            first = structure is None
+            result = finish(batch(start)[:kept], outputs) if finish else outputs
+            arrays, structure = jax.tree.flatten(result)
+            parts = [arrays]
+            if processes > 1:
+                parts = list(map(unpack, exchange(pack(arrays))[: -((start - stop) // width)]))
+            if first and not total:
+                each = sum(array.nbytes for array in parts[0]) / min(width, stop - start)
+                check_fits(2 * each * count, host_memory(), f"Keeping {count:,} {label} needs")
+            tally.add(parts, stop - start)
+            show(stop)
+    return jax.tree.unflatten(structure, tally.results())  # pyright: ignore

@@ -1,7 +1,12 @@
-"""Files that are either whole or absent."""
+"""Files that are either whole or absent, and arrays as bytes."""
 
+import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -13,5 +18,20 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def pack(arrays: Sequence[ArrayLike]) -> bytes:
+    """Arrays of numbers as the bytes of a .npz file."""
+    content = io.BytesIO()
+    np.savez(content, *arrays)
+    return content.getvalue()
+
+
+def unpack(content: bytes) -> list[np.ndarray]:
+    """The arrays that `pack` was given."""
+    with np.load(io.BytesIO(content)) as archive:
+        return [archive[name] for name in archive.files]

@@ -6,13 +6,18 @@ names of the tables and figures that it may write. It imports JAX only inside `r
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
+from ..batching.hosts import join_hosts, place_in_job
+from ..batching.resuming import saving_progress
 from ..io.results import check_replaceable, to_json, write_report
 from ..records import InputError
+from .cache import keep_compilations
 from .terminal import show
 
 COMMANDS = {
@@ -38,35 +43,69 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         if name in words[:1]:
             importlib.import_module(f".{name}", __package__).add_arguments(command)
         command.add_argument("--json", action="store_true", help="print only the JSON record")
-        command.add_argument("--out", type=Path, metavar="DIR", help="save figures, CSV and JSON")
+        command.add_argument(
+            "--out",
+            type=Path,
+            metavar="DIR",
+            help="save figures, CSV and JSON there; a run that was stopped goes on where it was",
+        )
+        if name != "roc":
+            command.add_argument(
+                "--hosts", help="share the work among processes: slurm, or HOST:PORT,COUNT,INDEX"
+            )
     return parser.parse_args(words)
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    command = importlib.import_module(f".{arguments.command}", __package__)
-    folder, record_name = arguments.out, f"{arguments.command}.json"
-    settings = {k: v for k, v in vars(arguments).items() if k not in ("json", "out")}
-    if folder:
-        check_replaceable(folder, [record_name, *command.FILES])
-    report = command.run(arguments)
-    texts = {"conclusion": report.conclusion, "notes": report.notes}
-    record = to_json({**report.record, **texts}, settings)
-    written = write_report(folder, report, record_name, record) if folder else []
+    name, folder = arguments.command, arguments.out
+    command = importlib.import_module(f".{name}", __package__)
+    settings = {k: v for k, v in vars(arguments).items() if k not in ("json", "out", "hosts")}
+    if hosts := getattr(arguments, "hosts", None):
+        join_hosts(hosts)
+    first = place_in_job()[0] == 0
+    if folder and first:
+        check_replaceable(folder, [f"{name}.json", *command.FILES])
+    with saving_progress(folder, settings, name=name) if folder else nullcontext():
+        report = command.run(arguments)
+        if not first:
+            return
+        texts = {"conclusion": report.conclusion, "notes": report.notes}
+        record = to_json({**report.record, **texts}, settings)
+        written = write_report(folder, report, f"{name}.json", record) if folder else []
     if arguments.json:
         print(record)
     else:
         show(report, written)
+    sys.stdout.flush()
+
+
+def _failure(error: BaseException) -> tuple[int, str]:
+    """The exit status and the message for an error that is no fault of jaxiq's."""
+    if isinstance(error, KeyboardInterrupt):
+        return 130, "interrupted"
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        detail = str(error).partition("\n")[0].removeprefix("RESOURCE_EXHAUSTED: ") or "no more"
+        return 2, f"error: out of memory ({detail}). Make the problem smaller."
+    if isinstance(error, InputError | OSError):
+        return 2, f"error: {error}"
+    raise error
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """Run a command line. Returns 0, or 2 for bad input."""
+    """Run a command line. Returns 0, 2 for bad input or a lack of room, or 130 after Ctrl-C."""
+    keep_compilations()
     arguments = _parse(sys.argv[1:] if words is None else [str(word) for word in words])
     try:
         _run(arguments)
-    except (InputError, OSError) as error:
-        print(f"jaxiq {arguments.command}: error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print(f"jaxiq {arguments.command}: interrupted", file=sys.stderr)
-        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Exception, KeyboardInterrupt) as error:
+        status, message = _failure(error)
+        print(f"jaxiq {arguments.command}: {message}", file=sys.stderr, flush=True)
+        if place_in_job()[1] > 1:
+            # An orderly exit would wait for the other processes, which are waiting for this one.
+            os._exit(status)
+        return status
     return 0

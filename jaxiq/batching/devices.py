@@ -1,0 +1,134 @@
+"""This process's devices: how many cases each can hold, and one batch spread over them."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from ..records import InputError
+
+__all__ = ["use_all_cores"]
+
+_CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
+_WIDEST_ON_CPU, _WIDEST_ON_GPU, _WIDEST_UNMEASURED = 208, 4096, 512
+_LANES, _FEW = 8, 32
+_SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
+
+
+def use_all_cores() -> None:
+    """Give JAX one CPU device for each core that this process may use, so that all run cases.
+
+    Call it before any other use of JAX. A number of devices that the user has set is kept.
+    """
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+        affinity = getattr(os, "sched_getaffinity", None)
+        cores = len(affinity(0)) if affinity else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", cores or 1)
+
+
+@functools.cache
+def host_memory() -> int:
+    """The bytes of this machine's memory, or of its container's or batch job's share."""
+    import psutil
+
+    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controller, name = line.split(":", 2)
+        file = "memory.limit_in_bytes" if controller else "memory.max"
+        for group in (Path(name), *Path(name).parents):
+            path = Path(f"/sys/fs/cgroup/{controller}/{group}/{file}")
+            if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdecimal():
+                limits.append(int(limit))
+    return min(limits)
+
+
+def check_fits(needed: float, memory: float, what: str) -> None:
+    """Refuse a job that needs more bytes than there are."""
+    if needed > memory:
+        raise InputError(
+            f"{what} about {needed / 1e9:,.1f} GB of memory, and there are {memory / 1e9:,.1f} GB. "
+            "Make the problem smaller, or use a machine with more memory."
+        )
+
+
+def _bytes(tree: PyTree) -> int:
+    return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(tree))
+
+
+def plan(
+    share: int, batch_size: int | None, bytes_each: float, shared: PyTree, label: str
+) -> tuple[tuple[Any, ...], int]:
+    """The devices to use, and the cases that each runs at once, for this process's `share`."""
+    devices, common, each = jax.local_devices(), _bytes(shared), max(bytes_each, 1)
+    on_cpu = devices[0].platform == "cpu"
+    limit = None if on_cpu else (devices[0].memory_stats() or {}).get("bytes_limit")
+    memory = limit or host_memory()
+    check_fits(common + each, memory, f"Each of the {label} needs")
+    if on_cpu:
+        # CPU devices share one memory, and a narrow batch stays in the caches.
+        devices = devices[: max(1, int(memory / 2 // (common + each)))]
+        room = (memory / len(devices) - common) / 2
+        modest = max(_CPU_BYTES / len(devices), _LEAST_CPU_BYTES_EACH)
+        widest = min(modest // each, _WIDEST_ON_CPU)
+        widest -= widest % _LANES if widest > _FEW else 0
+    else:
+        room = (memory - common) / 2
+        widest = _WIDEST_ON_GPU if bytes_each else _WIDEST_UNMEASURED
+    widest = max(1, int(min(batch_size or widest, room // each)))
+    share = -(-share // len(devices))
+    batches = -(-share // widest)
+    size = -(-share // batches)
+    # Kernels vectorize over the batch, so 104 cases take less time than 100.
+    return tuple(devices), min(size + -size % _LANES, widest) if size > _FEW else size
+
+
+@eqx.filter_jit
+def _run_batch(
+    function: Callable,
+    key: PRNGKeyArray,
+    shared: tuple,
+    mesh: Mesh | None,
+    indices: Array,
+    cases: tuple,
+) -> PyTree:
+    arrays, rest = eqx.partition((function, key, shared), eqx.is_array)
+
+    def share(arrays: PyTree, indices: Array, cases: tuple) -> PyTree:
+        function, key, shared = eqx.combine(arrays, rest)
+
+        def one(index: Array, case: tuple) -> PyTree:
+            return function(jax.random.fold_in(key, index), *case, *shared)
+
+        return jax.vmap(one)(indices, cases)
+
+    if mesh is None:
+        return share(arrays, indices, cases)
+    # Each device runs its own share, with its own loops and no communication.
+    spread = jax.shard_map(
+        share, mesh=mesh, in_specs=(_WHOLE, _SPLIT, _SPLIT), out_specs=_SPLIT, check_vma=False
+    )
+    return spread(arrays, indices, cases)
+
+
+def launcher(
+    function: Callable, key: PRNGKeyArray, cases: tuple, shared: tuple, devices: tuple[Any, ...]
+) -> Callable[[np.ndarray], PyTree]:
+    """A function that starts the cases of given indices on the devices, and does not wait."""
+    mesh, common = None, (function, key, shared)
+    if len(devices) > 1:
+        mesh = Mesh(np.array(devices), ("cases",))
+        arrays, rest = eqx.partition(common, eqx.is_array)
+        common = eqx.combine(jax.device_put(arrays, NamedSharding(mesh, _WHOLE)), rest)
+
+    def launch(indices: np.ndarray) -> PyTree:
+        return _run_batch(*common, mesh, indices, jax.tree.map(lambda leaf: leaf[indices], cases))
+
+    return launch

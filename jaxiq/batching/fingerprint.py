@@ -1,0 +1,82 @@
+"""A small summary of a loop's inputs, to tell whether saved progress was made from them.
+
+Structure, keys and integers must match exactly. Floats that a device computed can differ in their
+last digits from run to run, so they are compared to rounding, through a few thousand sums each.
+"""
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_SUMS = 4096
+_ROUNDING = 1e-5
+
+
+def _parts(tree: Any, depth: int = 0) -> Iterator[Any]:
+    """The structure and the leaves of a pytree, and of the values that its functions enclose."""
+    import jax
+
+    leaves, structure = jax.tree.flatten(tree)
+    yield str(structure)
+    for leaf in leaves:
+        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        if isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
+            yield np.asarray(leaf)
+        elif isinstance(leaf, str | bytes | int):
+            yield repr(leaf)
+        else:
+            yield getattr(leaf, "__qualname__", type(leaf).__qualname__)
+            if depth < 4:
+                yield from _parts(_enclosed(leaf), depth + 1)
+
+
+def _enclosed(function: Any) -> list[Any]:
+    if isinstance(function, functools.partial):
+        return [function.func, function.args, function.keywords]
+    values = [getattr(function, name, None) for name in ("__wrapped__", "__defaults__")]
+    if code := getattr(function, "__code__", None):
+        values += [code.co_code, [item for item in code.co_consts if isinstance(item, int | float)]]
+    for cell in getattr(function, "__closure__", None) or ():
+        # A container that can change, such as a log of calls, is no part of what is computed.
+        with contextlib.suppress(ValueError):
+            if not isinstance(cell.cell_contents, list | dict | set):
+                values.append(cell.cell_contents)
+    return values
+
+
+def _sums(array: np.ndarray) -> np.ndarray:
+    """(2, at most _SUMS): weighted sums of interleaved values, and the rounding each may have."""
+    flat = array.ravel()
+    flat = flat.view(flat.real.dtype)
+    sums = np.zeros((2, min(flat.size, _SUMS)))
+    for row, start in enumerate(range(0, flat.size, _SUMS)):
+        values = np.nan_to_num(flat[start : start + _SUMS].astype(np.float64), False, 1, 2, 3)
+        sums[:, : len(values)] += values * (1.5 + np.cos(row)), np.abs(values)
+    sums[1] = _ROUNDING * (sums[1] + sums[1].sum() / max(sums.shape[1], 1))
+    return sums
+
+
+def fingerprint(inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of all that must be equal, and the sums of the floats."""
+    digest, sums = hashlib.sha256(), [np.zeros((2, 0))]
+    for part in _parts(inputs):
+        if isinstance(part, str):
+            digest.update(re.sub(r" at 0x[0-9a-fA-F]+", "", part).encode())
+            continue
+        digest.update(f"{part.dtype}{part.shape}".encode())
+        if part.dtype.kind in "fc":
+            sums.append(_sums(part))
+        else:
+            digest.update(part.tobytes())
+    return np.frombuffer(digest.digest(), np.uint8), np.concatenate(sums, 1)
+
+
+def matches(ours: tuple[np.ndarray, np.ndarray], digest: np.ndarray, sums: np.ndarray) -> bool:
+    """Whether a saved fingerprint is `ours`, to rounding."""
+    return np.array_equal(ours[0], digest) and bool(np.all(abs(ours[1][0] - sums[0]) <= sums[1]))

@@ -1,0 +1,214 @@
+import errno
+import io
+import os
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+from jaxiq.batching import devices, join_hosts, monte_carlo, progress, saving_progress
+from jaxiq.records import InputError
+
+KEY = jax.random.key(3)
+SCALE = np.linspace(1, 2, 5, dtype=np.float32)
+
+
+def draw(key, scale):
+    return {"x": scale * jax.random.normal(key, (5,))}
+
+
+@pytest.fixture(scope="module")
+def expected():
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(KEY, np.arange(23))
+    return np.asarray(jax.vmap(draw, (0, None))(keys, SCALE)["x"], np.float64)
+
+
+class Finish:
+    """Notes the cases that it sees, and raises `error` at the case `stop`."""
+
+    def __init__(self, total=False, stop=None, error=RuntimeError):
+        self.total, self.stop, self.error, self.seen = total, stop, error, []
+
+    def __call__(self, indices, outputs):
+        if self.stop in indices:
+            raise self.error
+        self.seen += indices.tolist()
+        values = outputs["x"].astype(np.float64)
+        return {"x": values.sum(0) if self.total else values}
+
+
+def run(finish, key=KEY, count=23, scale=SCALE, batch_size=2):
+    options = dict(batch_size=batch_size, finish=finish, total=finish.total)
+    return monte_carlo(draw, key, count, scale, **options)["x"]
+
+
+def stop_at(case, folder, total=False, settings=None, **options):
+    error = options.pop("error", RuntimeError)
+    with pytest.raises(error), saving_progress(folder, settings, **{"every_s": 0} | options):
+        run(Finish(total, case, error))
+
+
+@pytest.mark.parametrize("batch_size", [2, None])
+def test_a_case_depends_only_on_the_key_and_its_index(expected, batch_size):
+    np.testing.assert_allclose(run(Finish(), batch_size=batch_size), expected, rtol=1e-6)
+    np.testing.assert_allclose(run(Finish(True), batch_size=batch_size), expected.sum(0), 1e-5)
+
+
+def test_cases_may_be_arrays():
+    cases = {"a": np.arange(7), "b": np.ones((7, 2))}
+    sums = monte_carlo(lambda _, case: case["a"] + case["b"].sum(), KEY, cases, batch_size=3)
+    assert sums.tolist() == [2, 3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("total", [False, True])
+def test_a_stopped_run_goes_on_and_ends_the_same(tmp_path, total):
+    folder = tmp_path / "a" / "b"
+    stop_at(9, folder, total)
+    stop_at(17, folder, total)
+    finish = Finish(total)
+    with saving_progress(folder):
+        result = run(finish)
+    np.testing.assert_array_equal(result, run(Finish(total)))
+    assert finish.seen == list(range(16, 23))
+    assert not list(folder.iterdir())
+
+
+def test_a_run_may_go_on_in_other_batches(tmp_path, expected):
+    stop_at(9, tmp_path)
+    with saving_progress(tmp_path):
+        np.testing.assert_allclose(run(Finish(), batch_size=None), expected, rtol=1e-6)
+
+
+def test_each_loop_of_a_run_has_its_own_progress(tmp_path):
+    other = jax.random.key(4)
+    with pytest.raises(RuntimeError), saving_progress(tmp_path, every_s=0):
+        run(Finish())
+        run(Finish(stop=9), other)
+    first, second = Finish(), Finish()
+    with saving_progress(tmp_path):
+        results = run(first), run(second, other)
+    np.testing.assert_array_equal(results, (run(Finish()), run(Finish(), other)))
+    assert min(first.seen) >= 16
+    assert min(second.seen) == 8
+
+
+def test_ctrl_c_saves_at_once_and_a_short_run_saves_nothing(tmp_path):
+    stop_at(9, tmp_path / "short", every_s=1e3)
+    assert not (tmp_path / "short").exists()
+    stop_at(9, tmp_path, every_s=1e3, error=KeyboardInterrupt)
+    with saving_progress(tmp_path):
+        run(finish := Finish())
+    assert min(finish.seen) == 8
+
+
+def test_a_full_disk_keeps_what_was_saved(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    stop_at(9, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(OSError, match=r"space.*npz"), saving_progress(tmp_path, every_s=0):
+            run(Finish())
+    with saving_progress(tmp_path):
+        np.testing.assert_array_equal(run(finish := Finish()), run(Finish()))
+    assert min(finish.seen) == 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "change", "cause"),
+    [
+        ({"dose": 2}, {}, "dose was 1 and is 2"),
+        ({"dose": 1}, {"key": jax.random.key(4)}, "other inputs"),
+        ({"dose": 1}, {"count": 24}, "other inputs"),
+        ({"dose": 1}, {"scale": SCALE + np.float32([0, 0, 1e-3, 0, 0])}, "other inputs"),
+    ],
+)
+def test_other_settings_or_inputs_are_refused(tmp_path, settings, change, cause):
+    stop_at(9, tmp_path, settings={"dose": 1})
+    with pytest.raises(InputError, match=cause), saving_progress(tmp_path, settings):
+        run(Finish(), **change)
+    with saving_progress(tmp_path, {"dose": 1}):
+        run(finish := Finish(), scale=np.nextafter(SCALE, np.float32(9)))
+    assert min(finish.seen) == 8
+
+
+def test_a_function_that_encloses_other_values_is_refused(tmp_path):
+    def job(factor):
+        with saving_progress(tmp_path, every_s=0):
+            monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=lambda _, y: factor * y["x"])
+            raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        job(1.0)
+    with pytest.raises(InputError, match="other inputs"):
+        job(2.0)
+
+
+@pytest.mark.parametrize("name", ["1-0.npz", "settings.json"])
+def test_damaged_progress_is_refused(tmp_path, name):
+    stop_at(9, tmp_path)
+    (path,) = tmp_path.glob(f"*/{name}")
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(InputError, match="damaged"), saving_progress(tmp_path):
+        run(Finish())
+
+
+def test_bad_input_leaves_no_folder(tmp_path):
+    stop_at(9, tmp_path / "a" / "b", error=InputError)
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_folder_has_one_run(tmp_path):
+    with saving_progress(tmp_path):
+        for _ in range(2):
+            with pytest.raises(InputError, match="Another run"), saving_progress(tmp_path):
+                pass
+
+
+def test_what_cannot_fit_is_refused_with_its_estimate():
+    with pytest.raises(InputError, match=r"needs about 1,000,000\.0 GB"):
+        monte_carlo(draw, KEY, 23, SCALE, bytes_each=1e15)
+    with pytest.raises(InputError, match=r"Keeping 2,000,000,000 realizations"):
+        monte_carlo(
+            draw, KEY, 2 * 10**9, SCALE, batch_size=2, finish=lambda i, _: np.zeros((len(i), 10**5))
+        )
+
+
+@pytest.mark.parametrize(
+    ("platform", "bytes_each", "size"),
+    [
+        ("cpu", 1e3, 208),
+        ("cpu", 2**25, 16),
+        ("cpu", 2**31, 1),
+        ("gpu", 1e3, 4096),
+        ("gpu", 2**25, 1024),
+    ],
+)
+def test_batches_follow_from_the_problem_and_the_device(monkeypatch, platform, bytes_each, size):
+    device = type(
+        "Device", (), dict(platform=platform, memory_stats=lambda: {"bytes_limit": 2**36})
+    )
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setattr(devices, "host_memory", lambda: 2**33)
+    assert devices.plan(2**14, None, bytes_each, (), "cases")[1] == size
+
+
+def test_a_terminal_shows_progress(monkeypatch):
+    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda _: True})()
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setattr(progress, "_PATIENCE_S", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=lambda _, y: time.sleep(0.005) or y)
+    assert "realizations" in terminal.getvalue()
+    assert "23/23" in terminal.getvalue()
+
+
+@pytest.mark.parametrize("hosts", ["127.0.0.1", "127.0.0.1:7700,2,2", "127.0.0.1:0,2,0", "slurm"])
+def test_hosts_are_checked_before_any_is_called(hosts, monkeypatch):
+    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
+    monkeypatch.setattr(jax.distributed, "initialize", None)
+    with pytest.raises(InputError, match=r"HOST:PORT|srun"):
+        join_hosts(hosts)
