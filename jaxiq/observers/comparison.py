@@ -32,18 +32,21 @@ def _correlation(new: Detection, reference: Detection) -> tuple[float, float]:
     # Ranks that happen to agree in one sample do not prove that they always would.
     if new.method != "unbiased" and correlation > 1 - 1e-12:
         return 0.0, np.inf
-    return correlation, np.count_nonzero((a != 0) | (b != 0))
+    return correlation, int(np.count_nonzero((a != 0) | (b != 0)))
 
 
 def _area_at(detection: Detection, deviations: np.ndarray) -> np.ndarray:
     """The area that lies so many standard errors from the estimate, as its interval spreads."""
-    snr = detection.snr
+    snr, reach = detection.snr, critical_value(detection.snr.level)
     low, value, high = snr.low, snr.value, snr.high
     if detection.method != "unbiased":
         low, value, high = np.clip([low, value, high], -_PERFECT_SNR, _PERFECT_SNR)
-    arms = np.where(deviations < 0, value - low, high - value)
-    moved = value + arms * deviations / critical_value(snr.level)
-    return auc_from_snr(np.maximum(moved, 0) if detection.method == "unbiased" else moved)
+    slopes = np.array([value - low, high - value]) / reach
+    if detection.method == "unbiased" and not low and detection.p is not None:
+        # The interval is cut off at SNR 0, where the estimate can only err upwards. Its
+        # short arm would too often pass a condition that has lost the lesion.
+        slopes[0] = max(high / reach, value / max(-ndtri(detection.p), 0.01))
+    return auc_from_snr(value + np.where(deviations < 0, slopes[0], slopes[1]) * deviations)
 
 
 def compare_detections(

@@ -91,7 +91,7 @@ def _training_variance(sample: Sample, prewhiten: bool) -> float:
     if prewhiten:
         # The inverse of a sample covariance is too large by this factor, on average.
         noise *= (len(sample.outputs) - 2) / (len(sample.outputs) - sample.channels - 3)
-    return 1 + noise / max(seen, 1e-3 * noise) if noise else 1.0
+    return float(1 + noise / max(seen, 1e-3 * noise)) if noise else 1.0
 
 
 def _empirical(
@@ -103,7 +103,7 @@ def _empirical(
     method = f"{name}, DeLong{'' if codes is None else ' by groups'}"
     if widening > 1:
         method += ", widened for the shared training"
-    variance = widening * (terms @ terms)
+    variance = widening * float(terms @ terms)
     auc = bounded_estimate(area.value, variance, (m, n), method, freedom=freedom, level=level)
     arm = auc.value - auc.low if auc.value > 0.5 else auc.high - auc.value
     snr = auc.map(snr_from_auc)

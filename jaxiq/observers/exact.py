@@ -134,7 +134,7 @@ def hotelling_snr(
             f"The images share so much that they cannot train {sample.channels} channels. "
             "Use more patients or backgrounds, or fewer channels."
         )
-    law, along = _Law(scatter * (template @ signal), freedom), residuals @ template
+    law, along = _Law(scatter * float(template @ signal), freedom), residuals @ template
     pulls = np.mean(along**2) - along**2
     if known is None:
         p, error = no_difference_p(sample, signal), sample.difference_covariance

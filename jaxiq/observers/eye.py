@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..records import InputError
+from .linear import namespace
 
 __all__ = ["eye_filter"]
 
@@ -26,8 +27,7 @@ def eye_filter(images: Any, pixels_per_degree: Any, passes: int = 1) -> Any:
     """
     if isinstance(pixels_per_degree, int | float) and not 0 < pixels_per_degree < np.inf:
         raise InputError(f"The pixels per degree must be above 0; got {pixels_per_degree}.")
-    arrays = (x for x in (images, pixels_per_degree) if hasattr(x, "at"))
-    xp = next(arrays, np.empty(0)).__array_namespace__()
+    xp = namespace(images, pixels_per_degree)
     height, width = images.shape[-2:]
     padded = (2 * height, 2 * width)
     radius = np.hypot(np.fft.fftfreq(padded[0])[:, None], np.fft.rfftfreq(padded[1]))

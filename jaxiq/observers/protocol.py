@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..records import InputError
+from .linear import namespace
 
 __all__ = ["crop_slices", "display_window"]
 
@@ -41,7 +42,7 @@ def display_window(images: Any, organ: Any) -> Any:
         images: (..., y, x) or (..., z, y, x), NumPy or JAX.
         organ: a mask of one image's shape.
     """
-    xp = images.__array_namespace__()
+    xp = namespace(images, organ)
     axes = tuple(range(-organ.ndim, 0))
     peak = xp.max(xp.where(organ, images, 0), axis=axes, keepdims=True)
     return xp.round(xp.clip(images * (255 / xp.where(peak > 0, peak, xp.inf)), 0, 255))

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
 from ..records import InputError
+from ..systems.base import is_traced
 
 __all__ = ["Finding", "localized", "scan"]
 
@@ -28,8 +29,8 @@ class Finding(NamedTuple):
 
 def _search_box(mask: ArrayLike) -> tuple[tuple[int, int], ...]:
     """The first and one past the last index searched on each axis."""
-    if isinstance(mask, jax.core.Tracer):
-        return tuple((0, size) for size in mask.shape)
+    if is_traced(mask):
+        return tuple((0, size) for size in np.shape(mask))
     inside = np.nonzero(np.asarray(mask))
     if not inside[0].size:
         raise InputError("The search mask is empty: mark where the lesion could be.")
@@ -88,7 +89,7 @@ def _scan(
     # The last chunk overlaps the one before. Unrolled chunks run on several cores at once.
     starts = np.minimum(np.arange(0, half, size), half - size)
     _, found = jax.lax.scan(
-        search, None, starts, unroll=_UNROLL if len(starts) >= 2 * _UNROLL else 1
+        search, None, jnp.asarray(starts), unroll=_UNROLL if len(starts) >= 2 * _UNROLL else 1
     )
     numbers = starts[:, None, None] + np.array([[0], [count - half]]) + np.arange(size)
     order = np.unique(numbers, return_index=True)[1]

@@ -39,7 +39,7 @@ def observation_figure(
     for row, change in enumerate(changes.values()):
         style = series_style(row + 1)
         axes[2].plot(change.interval, [row, row], color=style["color"])
-        axes[2].plot(change.value, row, **style | {"markersize": 7})
+        axes[2].plot(change.value, row, color=style["color"], marker=style["marker"])
     axes[2].axvline(0, color="0.6", linewidth=0.8)
     if margin is not None:
         axes[2].axvline(-margin, color="black", linestyle=":", label="margin")

@@ -106,3 +106,15 @@ def test_comparisons_cover_and_non_inferiority_holds_its_level(images, correlati
     tests = [trial(*draws) for draws in trials(5, 2, 2, images // 2)]
     assert 0.93 <= share("covers", (covers(x.difference, -loss) for x in tests)) <= 0.97
     assert 0.03 <= share("rejects", (x.p_noninferior < 0.05 for x in tests)) <= 0.07
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_a_condition_that_lost_the_lesion_passes_no_more_often_than_the_level(correlation):
+    loss = auc_from_snr(1.0) - 0.5
+
+    def trial(first, fresh):
+        second = correlation * first + np.sqrt(1 - correlation**2) * fresh
+        reference = detectability(second[0], second[1] + signal(1.0))
+        return compare_detections(detectability(*first), reference, loss).noninferior
+
+    assert share("passes", (trial(*draws) for draws in trials(6, 2, 2, 50))) <= 0.035
