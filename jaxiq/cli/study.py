@@ -1,10 +1,9 @@
 """`jaxiq study`."""
 
 import argparse
-import functools
 
 from ..records import Report
-from .task_options import add_task_arguments, reconstruction_options, tasks_of
+from .task_options import add_task_arguments, recipes_of, tasks_of
 
 FILES = ("study.csv", "study.png", "study-quality.csv", "study-quality.png")
 
@@ -22,13 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     """Study one task, or sweep several."""
-    settings = reconstruction_options(arguments)
-    tasks = tasks_of(arguments)
-
     from ..studies.detection_study import sweep
-    from ..studies.reconstructions import standard_reconstructions
 
+    recipes, tasks = recipes_of(arguments), tasks_of(arguments)
     names = "realizations", "seed", "internal_noise", "search", "paper_protocol"
     options = {name: getattr(arguments, name) for name in names}
-    result = sweep(tasks, functools.partial(standard_reconstructions, **settings), **options)
+    result = sweep(tasks, recipes, **options)
     return result.report() if len(tasks) > 1 else result.studies[0].report()

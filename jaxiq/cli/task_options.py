@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..records import InputError
 
 if TYPE_CHECKING:
+    from ..studies.recipes import Recipe
     from ..studies.task import Task
 
 _METHODS = ("em", "quadratic", "relative-difference", "fbp-ramp", "fbp-hann", "fbp-butterworth")
@@ -92,6 +93,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
     choices = ("on", "off", "both") if several else ("on", "off")
     default = "both" if several else "off"
     add("--resolution-model", choices=choices, default=default, help=f"in EM ({default})")
+    add("--model-fwhm-mm", type=float, metavar="N", help="or a Gaussian model of this width")
     add("--penalty", type=float, metavar="N", help="a prior's relative strength (0.005)")
     add("--cutoff", type=float, metavar="N", help="FBP's, as a fraction of Nyquist (1)")
 
@@ -115,24 +117,26 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def reconstruction_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `standard_reconstructions`. An option that would do nothing is refused."""
+def recipes_of(arguments: argparse.Namespace) -> list["Recipe"]:
+    """A recipe for each combination of settings. An option that would do nothing is refused."""
+    from ..studies.recipes import Recipe
+
     methods = arguments.reconstruction or ["em"]
-    iterative = any(not method.startswith("fbp") for method in methods)
-    used = dict.fromkeys(("iterations", "subsets", "filter_mm"), iterative)
-    used["penalty"] = any(method in _METHODS[1:3] for method in methods)
-    used["cutoff"] = any(method.startswith("fbp") for method in methods)
+    direct = [method for method in methods if method.startswith("fbp")]
+    iterative = [method for method in methods if method not in direct]
+    used = dict.fromkeys(("iterations", "subsets", "filter_mm", "model_fwhm_mm"), iterative)
+    used |= {"penalty": [method for method in iterative if method != "em"], "cutoff": direct}
     for name in _given(arguments, *used):
         if not used[name]:
-            raise InputError(
-                f"{_flag(name)} does not apply to --reconstruction {' '.join(methods)}."
-            )
+            raise InputError(f"{_flag(name)} has no use in --reconstruction {' '.join(methods)}.")
     models = {"off": [False], "on": [True], "both": [False, True]}[arguments.resolution_model]
-    return _given(arguments, "iterations", "subsets", "penalty", "cutoff") | {
-        "methods": methods,
-        "filter_fwhm_mm": arguments.filter_mm or [0.0],
-        "resolution_model": models,
-    }
+    models = models if arguments.model_fwhm_mm is None else [True]
+    common = _given(arguments, "iterations", "subsets", "penalty", "model_fwhm_mm")
+    combinations = itertools.product(iterative, models, arguments.filter_mm or [0.0])
+    return [
+        Recipe(method, resolution_model=modelled, filter_fwhm_mm=width, **common)
+        for method, modelled, width in combinations
+    ] + [Recipe(method, **_given(arguments, "cutoff")) for method in direct]
 
 
 def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
@@ -166,15 +170,10 @@ def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
 
 def _matched(arguments: argparse.Namespace, scene: Any, options: dict[str, Any]) -> "Task":
     from ..studies.noise_matching import match_noise
-    from ..studies.reconstructions import standard_reconstructions
     from ..studies.scanners import pet_task
 
     if arguments.counts or arguments.time_s is not None or not arguments.activity:
         raise InputError("--match-noise-mm needs --activity, and replaces --counts and --time-s.")
-    settings = reconstruction_options(arguments)
-
-    def first(task: "Task") -> Any:
-        return next(iter(standard_reconstructions(task, **settings).values()))
-
+    first = recipes_of(arguments)[0]
     task = pet_task(scene, counts=1e6, **options)
     return match_noise(task, first, arguments.match_noise_mm, seed=arguments.seed).task

@@ -45,7 +45,7 @@ def check_centre(centre: Sequence[float], shape: Sequence[int]) -> None:
     """Refuse voxel indices, in the array's order, that are not inside a 2-D or 3-D image."""
     if len(shape) not in (2, 3) or len(centre) != len(shape):
         raise InputError(
-            f"A lesion needs one index for each axis of an image of shape {shape}; got {len(centre)}."
+            f"A lesion needs an index for each axis of the shape {shape}; got {len(centre)}."
         )
     if not all(-0.5 <= index <= size - 0.5 for index, size in zip(centre, shape, strict=True)):
         axes = "zyx"[-len(shape) :]

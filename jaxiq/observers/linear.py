@@ -135,19 +135,20 @@ def _conjugate_gradients(
     import lineax
 
     signal = jax.lax.stop_gradient(jnp.asarray(signal, float))
-    # Scaled so that signal and template are near 1, where the solver's tolerances make sense.
+    # The signal is scaled to 1, where the solver's tolerance makes sense. The operator is scaled
+    # far above 1, because lineax takes a small Rayleigh quotient for a breakdown.
     size = jnp.abs(signal).max()
     unit = signal / jnp.where(size > 0, size, 1)
-    gain = jnp.where(size > 0, jnp.abs(multiply(unit)).max(), 1)
+    gain = jnp.where(size > 0, 1e-9 * jnp.abs(multiply(unit)).max(), 1)
     operator = lineax.FunctionLinearOperator(
         lambda vector: multiply(vector) / gain, unit, lineax.positive_semidefinite_tag
     )
     operator = jax.tree.map(
         lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, operator
     )
-    solver = lineax.CG(rtol=tolerance, atol=tolerance, max_steps=most_steps)
+    solver = lineax.CG(rtol=tolerance, atol=tolerance, max_steps=most_steps, stabilise_every=None)
     solution = lineax.linear_solve(operator, unit, solver, throw=False)
-    converged = solution.result == lineax.RESULTS.successful
+    converged = (solution.result == lineax.RESULTS.successful) & jnp.isfinite(solution.value).all()
     # At the best template the SNR is stationary, so its derivative needs none of the template.
     return jax.lax.stop_gradient(solution.value * size / gain), converged
 

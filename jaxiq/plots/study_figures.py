@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_quality", "plot_study", "plot_sweep"]
+__all__ = ["plot_quality", "plot_study", "plot_sweep", "plot_tuning"]
 
 _TITLES = {
     "cho": "Channelized Hotelling",
@@ -20,6 +20,13 @@ _TITLES = {
     "pw": "Prewhitening (lower bound)",
     "search": "Search",
     "cho-paper": "The paper's protocol",
+}
+SETTING_NAMES = {
+    "iterations": "iterations",
+    "filter_fwhm_mm": "post-filter FWHM (mm)",
+    "model_fwhm_mm": "resolution model FWHM (mm)",
+    "penalty": "relative penalty",
+    "cutoff": "cutoff (fraction of Nyquist)",
 }
 
 
@@ -34,6 +41,11 @@ def _against_iteration(axes: "Axes", series: Mapping[str, Any], label: str) -> N
     axes.locator_params("x", integer=True)
     if max(sizes) == 1:
         axes.set_xticks([])
+
+
+def _legend(figure: "Figure", axes: "Axes") -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
 
 
 def _object_and_sample(first: "Axes", second: "Axes", study: Any) -> None:
@@ -52,7 +64,7 @@ def _object_and_sample(first: "Axes", second: "Axes", study: Any) -> None:
 
 
 def plot_study(study: Any) -> "Figure":
-    """A `Study`: the object, a noisy image, and each observer against iteration, with the ceiling."""
+    """A `Study`: the object, a noisy image, and each observer against iteration."""
     observers = [name for name in study.observers if name != "pw"]
     figure, axes = panels(2, 2 if len(observers) == 2 else 3)
     _object_and_sample(axes[0], axes[1], study)
@@ -66,7 +78,7 @@ def plot_study(study: Any) -> "Figure":
         if not rated:
             panel.axhline(study.ceiling, color="black", linewidth=1, label="ideal observer")
         panel.set_title(_TITLES[observer])
-    axes[2].legend(frameon=False, fontsize="small", loc="lower right")
+    _legend(figure, axes[2])
     for unused in axes[2 + len(observers) :]:
         unused.remove()
     return figure
@@ -78,12 +90,15 @@ def plot_quality(study: Any) -> "Figure":
     _against_iteration(snr, {k: c["pw"].snr for k, c in study.curves.items()}, "SNR (95% interval)")
     snr.axhline(study.ceiling, color="black", linewidth=1, label="ideal observer")
     snr.set_title(_TITLES["pw"])
-    snr.legend(frameon=False, fontsize="small", loc="lower right")
+    _legend(figure, snr)
     shares = {name: 100 * quality.contrast_recovery for name, quality in study.quality.items()}
     _against_iteration(recovery, shares, "contrast recovery (%)")
     for number, (name, quality) in enumerate(study.quality.items()):
         curve(trade, quality.fwhm_mm, quality.ensemble_noise.map(lambda v: 100 * v), name, number)
     trade.set(xlabel="effective resolution, FWHM (mm)", ylabel="noise of the region's mean (%)")
+    # The first iterations are many times wider than the rest, and would squeeze them.
+    if np.isfinite(widths := np.concatenate([q.fwhm_mm for q in study.quality.values()])).any():
+        trade.set_xlim(0, min(np.nanmax(widths), 3 * np.nanmedian(widths)) * 1.1 + 1)
     return figure
 
 
@@ -107,4 +122,24 @@ def plot_sweep(sweep: Any, observer: str = "cho") -> "Figure":
     axes.set(xlabel=key.replace("_mm", " (mm)"), ylabel=f"best {merit} (95% interval)")
     axes.set(title=_TITLES[observer], xscale="log" if key == "counts" else "linear")
     axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def plot_tuning(tuning: Any) -> "Figure":
+    """A `Tuning`: both recipes against iteration, and the SNR along each continuous setting."""
+    figure, axes = panels(1, 1 + len(tuning.profiles))
+    study = tuning.confirmation
+    observer = study.settings["observer"]
+    merits = {name: curves[observer].merit for name, curves in study.curves.items()}
+    label = "LROC area" if observer == "search" else "SNR"
+    _against_iteration(axes[0], merits, f"{label} (95% interval)")
+    axes[0].set_title(f"{_TITLES[observer]}, fresh realizations")
+    for panel, (name, (grid, snr)) in zip(axes[1:], tuning.profiles.items(), strict=True):
+        curve(panel, grid, snr, series=1)
+        panel.set(xlabel=SETTING_NAMES[name], ylabel="linearized SNR")
+        panel.set_xscale("linear" if name.endswith("_mm") else "log")
+    for panel, name in zip(axes, ["iterations", *tuning.profiles], strict=True):
+        if name in tuning.as_good:
+            panel.axvspan(*tuning.as_good[name], color="0.9", zorder=0, label="as good")
+    _legend(figure, axes[0])
     return figure

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
@@ -198,6 +199,8 @@ class EM(eqx.Module):
             return over_subsets(update, image, counts, sensitivity, scale, additive)[0]
 
         def finish(image: Array) -> Array:
+            if self.ordered is not None and self.ordered.axes is not None:
+                image = image.transpose(np.argsort(self.ordered.axes))
             blur = self.post_filter
             return image if blur is None else blur(times(image, 1.0), self.model.system.spacing_mm)
 

@@ -12,8 +12,8 @@ from .noise_matching import match_noise as match_noise
 from .observation import Observation as Observation
 from .observation import observe_images as observe_images
 from .reader_study import report_ratings as report_ratings
-from .reconstructions import relative_prior as relative_prior
-from .reconstructions import standard_reconstructions as standard_reconstructions
+from .recipes import Recipe as Recipe
+from .recipes import relative_prior as relative_prior
 from .repeats import noise_study as noise_study
 from .scanners import pet_task as pet_task
 from .scanners import spect_task as spect_task

@@ -36,12 +36,22 @@ class Curve:
 
     @classmethod
     def from_replicates(
-        cls, snr: np.ndarray, linearized: np.ndarray | None, iterative: bool, method: str
+        cls,
+        snr: np.ndarray,
+        linearized: np.ndarray | None,
+        iterative: bool,
+        method: str,
+        ceiling: float,
     ) -> "Curve":
-        """From the SNR of all realizations, followed by its jackknife replicates."""
+        """From the SNR of all realizations, followed by its jackknife replicates.
+
+        An estimate that passes the ceiling by no more than chance allows is held at it.
+        """
         whole, left_out = snr[0], snr[1:]
-        unbiased = whole - (len(left_out) - 1) * (left_out.mean(0) - whole)
-        estimate = Estimate.from_jackknife(unbiased, left_out, method)
+        value = whole - (len(left_out) - 1) * (left_out.mean(0) - whole)
+        chance = 4 * Estimate.from_jackknife(value, left_out).standard_error + 1e-4 * ceiling
+        value = np.where(value < ceiling + chance, np.minimum(value, ceiling), value)
+        estimate = Estimate.from_jackknife(value, left_out, method)
         area = estimate.map(auc_from_snr)
         area = Estimate(area.value, area.standard_error, *area.interval, "from the SNR")
         return cls(numbered(len(whole), iterative), area, estimate, linearized, left_out)

@@ -1,6 +1,6 @@
 """The main job: how well each reconstruction, at each iteration, shows a lesion."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,13 +14,11 @@ from ..systems.base import parameter, whole_number
 from .findings import Study, Sweep
 from .known_location import EXTRA_TEMPLATES, fixed_templates, score_known_location
 from .noise_free import noise_free
-from .reconstructions import standard_reconstructions
+from .recipes import WITH_AND_WITHOUT_MODEL, Reconstructions, by_name
 from .simulation import Source
 from .task import Task
 
 __all__ = ["study", "sweep"]
-
-Reconstructions = Mapping[str, Callable] | Callable[[Task], Mapping[str, Callable]]
 
 # Beyond this, float32's rounding in a reconstruction is no longer far below the photon noise.
 _MOST_COUNTS = 1e11
@@ -44,7 +42,7 @@ def seeded(seed: int) -> Any:
 
 def study(
     task: Task,
-    reconstructions: Reconstructions = standard_reconstructions,
+    reconstructions: Reconstructions = WITH_AND_WITHOUT_MODEL,
     *,
     realizations: int = 200,
     seed: int = 0,
@@ -59,9 +57,8 @@ def study(
     (prewhitening over the channels and three templates more, a lower bound on the full one).
 
     Args:
-        reconstructions: by name, functions from one data set to an image, in JAX or not; or a
-            function of the task that returns them. By default MLEM with and without a
-            resolution model.
+        reconstructions: a list of recipes; or by name, recipes and functions from one data set
+            to an image, in JAX or not. By default EM without and with a resolution model.
         realizations: for each class. The least is twice the number of channels, plus 8.
         seed: realization i depends only on it and on i.
         channels: a family, or templates (n, *shape). By default the four square bands.
@@ -71,9 +68,7 @@ def study(
             within which the lesion may lie wherever the uptake is like its own; or a mask.
         paper_protocol: adds "cho-paper", by the protocol of Rahmim and Tang (2013).
     """
-    named = reconstructions(task) if callable(reconstructions) else reconstructions
-    if not (isinstance(named, Mapping) and named and all(map(callable, named.values()))):
-        raise InputError('Give the reconstructions by name, as in {"mine": function}.')
+    named = by_name(task, reconstructions)
     templates, key = channel_templates(task, channels), seeded(seed)
     least = 2 * (len(templates) + EXTRA_TEMPLATES) + 2
     name = f"For {len(templates)} channels, the number of realizations"
@@ -138,13 +133,13 @@ def _check_background(source: Source, key: Any) -> None:
 
 def sweep(
     tasks: Sequence[Task],
-    reconstructions: Reconstructions = standard_reconstructions,
+    reconstructions: Reconstructions = WITH_AND_WITHOUT_MODEL,
     **options: Any,
 ) -> Sweep:
     """A `study` of each task, with these options and the same random numbers.
 
-    Tasks of one geometry share their compilation. Give the reconstructions as a function of the
-    task, so that each models that task's counts.
+    Tasks of one geometry share their compilation. A `Recipe` is built anew for each task, so
+    that it models that task's counts.
     """
     if not tasks:
         raise InputError("A sweep needs at least one task.")

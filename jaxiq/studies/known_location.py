@@ -71,11 +71,7 @@ def _draw(source: Source, weights: Array, key: PRNGKeyArray, present: Array) -> 
 
 @eqx.filter_jit
 def _background_covariance(source: Source, weights: Array) -> Array:
-    def one(templates: Array) -> Array:
-        spread = jax.vmap(source.background_spread)(templates.reshape(-1, *source.mean.shape))
-        return jnp.matmul(spread, spread.T, precision="highest")
-
-    return jax.lax.map(one, weights)
+    return jax.lax.map(lambda templates: source.background_covariance(templates), weights)
 
 
 def _linearized(source: Source, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,10 +118,9 @@ def _quality(task: Task, clean: NoiseFree, values: np.ndarray, sums: np.ndarray)
     lesion, activity = np.asarray(task.lesion), np.asarray(task.activity)
     recovery = contrast_recovery(clean.response, lesion, backgrounds=(clean.image, activity))
     # The fit needs the response in the object's units, which a user's reconstruction may not have.
-    gain = (recovery / contrast_recovery(clean.response, lesion)).reshape(-1, *[1] * lesion.ndim)
-    fit = effective_resolution(
-        clean.response * np.nan_to_num(gain[-1], nan=1), lesion, task.spacing_mm
-    )
+    total = clean.image[-1].sum()
+    gain = activity.sum() / total if total else 1.0
+    fit = effective_resolution(gain * clean.response, lesion, task.spacing_mm)
     return Quality(
         fit.fwhm_mm,
         recovery,
@@ -170,9 +165,9 @@ def score_known_location(
     moments, sums = (variates.with_each_left_out(part, realizations) for part in totals)
     means, covariances = variates.mean_and_covariance(moments, weights.shape[1])
     snrs = observer_snrs(means[:, 1] - means[:, 0], covariances.mean(1), internal_noise)
-    iterative = iterations_of(reconstruction) is not None
+    iterative, ceiling = iterations_of(reconstruction) is not None, float(task.ceiling().snr)
     curves = {
-        name: Curve.from_replicates(snr, linearized.get(name), iterative, method)
+        name: Curve.from_replicates(snr, linearized.get(name), iterative, method, ceiling)
         for name, snr in snrs.items()
     }
     return curves, _quality(task, clean, values, sums)

@@ -38,8 +38,9 @@ def match_noise(
     """Find the counts at which a reconstruction's noise equals that in the task's own activity.
 
     The activity must be a scan, and truly even within `diameter_mm` about the lesion: any
-    structure there counts as noise, and lowers the counts. `reconstruction(task)` must return a
-    JAX function that is set like the one that made the scan. The interval is wide, because one
+    structure there counts as noise, and lowers the counts. `reconstruction` is a `Recipe` like
+    the one that made the scan, or any function from a task to a JAX reconstruction.
+    The interval is wide, because one
     region shows its noise level only roughly.
     """
     activity = np.asarray(task.activity, float)

@@ -52,6 +52,10 @@ def _needs_concentration(scene: Scene, counts: ArrayLike | None, needed: str, gi
         raise InputError(f"Give the true counts (--counts), or {needed}.")
 
 
+def _sum_of_a_view(pet: PET2D, scene: Scene) -> ArrayLike:
+    return pet.forward(scene.activity).sum() / pet.rays.angles
+
+
 def pet_task(
     scene: Scene | None = None,
     *,
@@ -68,6 +72,7 @@ def pet_task(
     randoms_fraction: ArrayLike = 0.0,
     background_variation: float = 0.0,
     background_mm: float = 15.0,
+    body_scale: float = 1.0,
 ) -> Task:
     """A slice in a 2-D PET scanner. With no arguments, the task of Rahmim and Tang (2013).
 
@@ -84,6 +89,8 @@ def pet_task(
         background_variation: the relative deviation, up to 0.25, of a Gaussian random field
             that multiplies the activity.
         background_mm: that field's correlation length.
+        body_scale: scan a body this many times as wide instead, at equal activity and time: see
+            `Scene.resized`. The counts given are those of the scene's own size.
     """
     scene = load_scene() if scene is None else scene
     shape, spacing = scene.activity.shape, scene.spacing_mm
@@ -120,9 +127,15 @@ def pet_task(
         rate = parameter("The sensitivity", sensitivity_cps_per_kbq, zero_allowed=False)  # pyright: ignore[reportArgumentType]
         time = parameter("The time", time_s, zero_allowed=False)  # pyright: ignore[reportArgumentType]
         # In air each view's line integrals add up to the slice's activity over the bin width.
-        kbq_per_sum = pet.bin_mm * scene.slice_mm * 1e-6 / pet.rays.angles
-        counts = pet.forward(scene.activity).sum() * kbq_per_sum * rate * time
+        counts = _sum_of_a_view(pet, scene) * (pet.bin_mm * scene.slice_mm * 1e-6) * rate * time
         notes.append(f"The counts follow from {_text(rate)} cps/kBq for {_text(time)} s.")
+
+    counts = _PAPER_COUNTS if counts is None else counts
+    if body_scale != 1:
+        scene, rate = scene.resized(body_scale), counts / _sum_of_a_view(pet, scene)
+        shape, options["attenuation_per_cm"] = scene.activity.shape, scene.attenuation_per_cm
+        pet = PET2D(shape, spacing, blur=blur, **options)  # pyright: ignore[reportArgumentType]
+        counts = rate * _sum_of_a_view(pet, scene)
 
     background = None
     if background_variation:
@@ -135,9 +148,7 @@ def pet_task(
             f"The activity varies by {background_variation:.0%} over {background_mm:g} mm."
         )
     fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
-    return _task(
-        scene, pet, _PAPER_COUNTS if counts is None else counts, fractions, notes, background
-    )
+    return _task(scene, pet, counts, fractions, notes, background)
 
 
 def spect_task(
@@ -180,8 +191,8 @@ def spect_task(
     angles = start_deg + arc_deg * np.arange(views) / views
     camera = SPECT(shape, spacing, angles, radius_mm, mu, collimator)
     notes = [
-        f"Tc-99m SPECT, {views} views over {arc_deg:g}° at {radius_mm:g} mm. The collimator's holes "
-        f"are {_text(collimator.hole_mm)} mm by {_text(collimator.length_mm)} mm."
+        f"Tc-99m SPECT, {views} views over {arc_deg:g}° at {radius_mm:g} mm, with holes "
+        f"of {_text(collimator.hole_mm)} mm by {_text(collimator.length_mm)} mm."
     ]
     if time_s is not None or counts is None:
         time_s = 20.0 if time_s is None and scene.built_in else time_s

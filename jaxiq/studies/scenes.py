@@ -51,6 +51,35 @@ class Scene:
     slice_mm: float = np.nan
     built_in: bool = False
 
+    def resized(self, scale: float) -> "Scene":
+        """A body `scale` times as wide and deep, on the same pixels, that holds the same activity.
+
+        The concentration falls as the cross-section grows. The lesion moves with its organ, and
+        keeps its size and contrast.
+        """
+        if not 0.25 <= scale <= 4:
+            raise InputError(f"A body's scale must be from 0.25 to 4; got {scale}.")
+        zoom = np.array([1.0] * (self.activity.ndim - 2) + [scale] * 2)
+        shape = np.round(zoom * self.activity.shape).astype(int)
+
+        def stretched(values: np.ndarray, slope: np.ndarray, offset: np.ndarray) -> np.ndarray:
+            return ndimage.affine_transform(values, slope, offset, shape, order=1, mode="nearest")  # pyright: ignore[reportArgumentType, reportReturnType]
+
+        grown = 1 / zoom, 0.5 / zoom - 0.5
+        activity = stretched(self.activity, *grown) / scale**2
+        centre = np.array(ndimage.center_of_mass(abs(self.lesion)))
+        shift = np.round(centre - ((centre + 0.5) * zoom - 0.5))
+        lesion = stretched(self.lesion, np.ones_like(zoom), shift) / scale**2
+        mu = self.attenuation_per_cm
+        return dataclasses.replace(
+            self,
+            activity=activity,
+            lesion=np.maximum(lesion, -activity),
+            attenuation_per_cm=None if mu is None else stretched(mu, *grown),
+            labels=self.labels | {"body_scale": scale},
+            notes=(*self.notes, f"The body is widened {scale:g} times, at equal activity."),
+        )
+
 
 def _words(centre_xyz: Sequence[float], diameter_mm: float, contrast: float) -> str:
     place = ", ".join(f"{index:g}" for index in centre_xyz)

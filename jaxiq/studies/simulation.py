@@ -47,16 +47,18 @@ class Source(eqx.Module):
         system = self.acquisition.system
         return source.render(system.shape, system.spacing_mm[0])
 
-    def background_spread(self, template: Array) -> Array:
-        """For a template on the data, weights whose squares sum to its variance by background."""
+    def background_covariance(self, templates: Array) -> Array:
+        """(n, n): what the random background adds to the covariance of templates (n, bins)."""
         background, scan = self.background, self.acquisition
         assert background is not None
 
         def counts(noise: Array) -> Array:
             image = self._render(background.fluctuation(noise)) * self.per_unit_background()
-            return scan.trues(image)
+            return scan.trues(image).ravel()
 
-        return jax.vjp(counts, jnp.zeros(background.noise_shape))[1](template)[0].ravel()
+        (spread,) = jax.vmap(jax.vjp(counts, jnp.zeros(background.noise_shape))[1])(templates)
+        spread = spread.reshape(len(templates), -1)
+        return jnp.matmul(spread, spread.T, precision="highest")
 
     def draw(self, key: PRNGKeyArray, present: Array, change: Array | None = None) -> Array:
         """The counts of one realization, with the lesion if `present` is 1."""

@@ -105,9 +105,7 @@ def cautions(study: Study) -> list[str]:
         if linear[0].snr_linearized is not None:
             holds = np.all([curve.linearization_holds for curve in linear], 0)
             failing += itertools.compress(settings, ~holds)
-        beyond = [
-            c.merit.value - 4 * c.merit.standard_error > 1.001 * study.ceiling for c in linear
-        ]
+        beyond = [curve.merit.value > study.ceiling for curve in linear]
         above += itertools.compress(settings, np.any(beyond, 0))
     sentences = []
     if failing:

@@ -100,11 +100,13 @@ class Subsets(eqx.Module):
 
     k may be traced. All subsets have one shape: short ones end in a blind view, whose data are
     0 and are ignored. `stacked` and `common` are the halves of an `eqx.partition` of a subset's
-    system, and the leaves of `stacked` have a first axis over the subsets.
+    system, and the leaves of `stacked` have a first axis over the subsets. With `axes`, the
+    subsets' systems work on images that are transposed by them, which may be faster.
     """
 
     stacked: Any
     common: Any
+    axes: tuple[int, ...] | None = eqx.field(static=True, default=None)
 
     def __getitem__(self, index: ArrayLike) -> System:
         return eqx.combine(jax.tree.map(lambda leaf: leaf[index], self.stacked), self.common)

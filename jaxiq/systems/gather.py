@@ -86,6 +86,27 @@ def build_table(
     return Table(*parts)  # pyright: ignore[reportArgumentType]
 
 
+def build_short_table(matrix: csr_array) -> Table:
+    """The table of a matrix with a few entries in every row: one step, in the rows' own order.
+
+    It has no `steps`, as its product is no loop but one expression, which fuses with its users.
+    """
+    lengths = np.diff(matrix.indptr)
+    filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    indices, bits = np.zeros((2, 1, 1, *filled.shape), np.uint32)
+    indices[0, 0][filled] = matrix.indices
+    bits[0, 0][filled] = matrix.data.astype(np.float32).view(np.uint32)
+    sources, slots = (np.zeros((0, size), np.uint32) for size in matrix.shape[::-1])
+    return Table(indices, bits, np.zeros(0, np.int32), sources, slots)  # pyright: ignore[reportArgumentType]
+
+
+def multiply_short(table: Table, x: Float[Array, "columns width"]) -> Float[Array, "rows width"]:
+    """The product with a table from `build_short_table`."""
+    indices, weights = table.indices[0, 0], _weights(table.weight_bits[0, 0], x)
+    terms = [_take(x, indices[:, term]) * weights[:, term] for term in range(indices.shape[1])]
+    return sum(terms[1:], terms[0])
+
+
 def _take(values: Array, indices: Array) -> Array:
     # With an unsigned minimum the compiler can drop its own two-sided clamp.
     last = np.uint32(len(values) - 1)

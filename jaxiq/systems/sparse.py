@@ -18,7 +18,15 @@ from jaxtyping import Array, ArrayLike
 from scipy.sparse import coo_array, csr_array
 
 from ..records import InputError
-from .gather import Table, build_table, multiply_at_once, multiply_on_cpu, orbits
+from .gather import (
+    Table,
+    build_short_table,
+    build_table,
+    multiply_at_once,
+    multiply_on_cpu,
+    multiply_short,
+    orbits,
+)
 
 __all__ = ["SparseMatrix"]
 
@@ -37,7 +45,8 @@ def _lowering(multiply: Callable[[Table, Array], Array]) -> Callable:
         # A table captured as a constant would otherwise be folded, which takes seconds.
         table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
         trailing = x.shape[len(shapes[0]) :]
-        product = multiply(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
+        chosen = multiply if len(table.steps) else multiply_short
+        product = chosen(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
         return product.reshape(shapes[1] + trailing)
 
     return mlir.lower_fun(lowered, multiple_results=False)
@@ -135,6 +144,13 @@ class SparseMatrix(eqx.Module):
             build_table(by_rows, row_maps, column_maps, row_order),
             build_table(csr_array(entries.T), column_maps, row_maps, column_order),
         )
+
+    @classmethod
+    def from_short_columns(cls, matrix: Any) -> "SparseMatrix":
+        """As `from_scipy`, with a faster transpose for a matrix of a few entries in each column."""
+        rows, columns = (np.arange(size, dtype=np.int32) for size in matrix.shape)
+        table = build_table(csr_array(matrix), rows[None], columns[None], rows)
+        return cls(table, build_short_table(csr_array(matrix.T)))
 
     @classmethod
     def stack(cls, matrices: Sequence["SparseMatrix"]) -> "SparseMatrix":
