@@ -17,7 +17,7 @@ from ...records import InputError
 from ...systems.base import as_floats
 from ...systems.events import EventList
 from .detectors import Detector, ListDetector, Scene
-from .fits import Fit, GaussianFit
+from .fits import GaussianFit
 from .jumps import Schedule, sample_lumps
 from .ladder import Budget, Run
 from .lumps import Likelihood, Prior
@@ -64,14 +64,18 @@ class LumpSampler(eqx.Module):
         """The most lumps that a chain can hold."""
         return self.schedule.slots
 
-    def __call__(self, key: PRNGKeyArray, data: Any, budget: Budget) -> Run:
-        fit: Fit = self.detector.fit(data, self.signal)
+    def likelihoods(self, data: Any) -> tuple[Likelihood, Likelihood]:
+        """The one that accepts moves, and the one that guides them."""
+        fit = self.detector.fit(data, self.signal)
         exact = guide = Likelihood(_AnyLumps(self.detector, self.background, data), fit)
         if isinstance(self.shortcut, Guide):
             guide = self.shortcut(data)
         elif self.shortcut is not None and isinstance(fit, GaussianFit):
             exact = guide = self.shortcut(fit, self.few_slots)
-        return sample_lumps(key, exact, guide, self.prior, self.schedule, budget)
+        return exact, guide
+
+    def __call__(self, key: PRNGKeyArray, data: Any, budget: Budget) -> Run:
+        return sample_lumps(key, *self.likelihoods(data), self.prior, self.schedule, budget)
 
     def harder(self, factor: int, more_slots: bool) -> "LumpSampler":
         """The sampler that works `factor` times as long, perhaps with twice the slots."""

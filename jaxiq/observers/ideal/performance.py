@@ -94,6 +94,20 @@ def _overlap(ratios: Estimate) -> np.ndarray:
     return sech * np.exp(ratios.standard_error**2 * (2 * sech**2 - 1) / 8)
 
 
+def _snr2(absent: Estimate, present: Estimate) -> Estimate:
+    overlap = _both_classes(_overlap(absent), _overlap(present), "")
+    mean, reach = max(overlap.value, 1e-300), max(overlap.high - overlap.value, 1e-300)
+    # The mean is skewed near either end: for a weak signal 1 − mean is a mean of squares, and for
+    # a strong one it rests on the few data sets near log Λ = 0, of which none may have been seen.
+    gap, unseen = max(1 - mean, 1e-300), 3 / (len(absent.value) + len(present.value))
+    most = max(mean * np.exp(min(reach / mean, 1)), mean + reach, mean + gap * unseen)
+    least = mean - max(gap * np.expm1(min(reach / gap, 1)), reach)
+    with np.errstate(divide="ignore"):
+        value, low, high = np.abs(8 * np.log(np.clip([mean, most, least], 0, 1)))
+    method = "−8 log⟨sech(½ log Λ)⟩ over both classes"
+    return Estimate(value, 8 * overlap.standard_error / mean, low, high, method)
+
+
 def _calibration_curve(absent: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, Estimate]:
     chances = np.concatenate([absent, present])
     truth = np.arange(len(chances)) >= len(absent)
@@ -123,19 +137,7 @@ def ratio_performance(
         sizes = f"{np.size(first)} and {np.size(second)}"
         raise InputError(f"Each class needs at least 2 data sets; got {sizes}.")
     area = auc(first, second)
-    overlap = _both_classes(_overlap(classes[0]), _overlap(classes[1]), "")
-    overlap_error = overlap.standard_error / max(overlap.value, 1e-300)
-    reach = (overlap.high - overlap.value) / max(overlap.value, 1e-300)
-    value = -8 * np.log(max(overlap.value, 1e-300))
-    # A weak signal's SNR² is a mean of squares, whose interval is skewed upwards. A strong one's
-    # rests on the few data sets near log Λ = 0, and may be unbounded.
-    high = max(value - 8 * np.log1p(-reach), 0) if reach < 1 else np.inf
-    low = value - 8 * np.log1p(reach)
-    if 0 < value < 1 and np.isfinite(high):
-        factor = np.exp(min(8 * reach / value, 1))
-        high = max(high, value * factor)
-    method = "−8 log⟨sech(½ log Λ)⟩ over both classes"
-    snr2 = Estimate(max(value, 0), 8 * overlap_error, max(low, 0), high, method)
+    snr2 = _snr2(*classes)
     chances = expit(first), expit(second)
     calibration = _both_classes(*chances, "⟨Λ/(1 + Λ)⟩ over both classes")
     return RatioPerformance(area, snr2, calibration, *_calibration_curve(*chances))
