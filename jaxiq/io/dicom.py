@@ -165,6 +165,10 @@ def _slice_mm(dataset: Any) -> float:
 
 def _frames(dataset: Any) -> list[_Frame]:
     frames, count = [], frame_count(dataset)
+    for keyword, things in (("EnergyWindowVector", "energy windows"), ("DetectorVector", "heads")):
+        kinds = len(np.unique(numbers(tag(dataset, keyword))))
+        if kinds > 1 and not is_tomographic(dataset):
+            raise InputError(f"{dataset.filename} holds {kinds} {things}. Export one of them.")
     detector = tag(dataset, "DetectorInformationSequence")
     time = tuple(float(tag(dataset, keyword, default=0)) for keyword in _TIMES)
     slices = frame_vector(dataset, "SliceVector") - 1 if "SliceVector" in dataset else range(count)

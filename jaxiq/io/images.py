@@ -65,6 +65,10 @@ def _natural(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
+def _pattern(path: Path) -> str:
+    return re.sub(r"[0-9]+", "0", str(path))
+
+
 def find_files(path: Path) -> list[tuple[Path, str]]:
     """The file at `path`, or the image files in and below that folder, with their formats."""
     if not path.exists():
@@ -75,7 +79,11 @@ def find_files(path: Path) -> list[tuple[Path, str]]:
             raise InputError(f"{path} holds over {_MOST_FILES:,} files. Name a folder inside it.")
         if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts):
             files.append(file)
-    found = [(file, kind) for file in sorted(files, key=_natural) if (kind := file_format(file))]
+    kinds = {file: file_format(file) for file in sorted(files, key=_natural)}
+    found = [(file, kind) for file, kind in kinds.items() if kind]
+    # A slice cut off before its signature would pass for some other file, but for its name.
+    slices = {_pattern(file) for file, kind in found if kind == "DICOM"}
+    found += [(file, "DICOM") for file in kinds if not kinds[file] and _pattern(file) in slices]
     if not found:
         raise InputError(
             f"{path} {'holds no image' if path.is_dir() else 'is not'} in a format that jaxiq "

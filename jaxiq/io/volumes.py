@@ -87,10 +87,14 @@ def _open(path: Path) -> Any:
     return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
 
 
-def _check_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> None:
-    """ITK pads a short NIfTI file with zeros, and turns NaN into 0, in silence."""
+def _inspect_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[bool, bool]:
+    """Whether the file gives a spacing, and a position.
+
+    In silence, ITK pads a short file with zeros, turns NaN into 0, and a spacing of 0 into 1.
+    """
     with _open(path) as file:
-        order = "<" if file.read(1) != b"\0" else ">"
+        header = file.read(348)
+    order = "<" if header[0] else ">"
     stored = path.with_name(re.sub(r"\.hdr(\.gz)?$", r".img\1", path.name))
     if not stored.exists():
         raise InputError(f"{stored}, which holds the values of {path}, does not exist.")
@@ -102,6 +106,9 @@ def _check_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> None:
     if kind := _NIFTI_FLOATS.get(reader.GetMetaData("datatype")):
         values = np.frombuffer(content, order + kind, math.prod(shape), start)
         check_finite(values.reshape(shape), path)
+    qform, sform = np.frombuffer(header, order + "i2", 2, 252) * header[344:].startswith(b"n")
+    pixel = np.frombuffer(header, order + "f4", 2, 80)
+    return bool(sform or pixel.all()), bool(qform or sform)
 
 
 def _text_header(path: Path) -> dict[str, str]:
@@ -147,9 +154,7 @@ def read_itk(path: Path, kind: str) -> Image:
             )
         scale = 1.0
         if kind == "NIfTI":
-            _check_nifti(path, reader, shape)
-            codes = {"qform_code", "sform_code"} & set(reader.GetMetaDataKeys())
-            spaced, placed = True, any(reader.GetMetaData(code) != "0" for code in codes)
+            spaced, placed = _inspect_nifti(path, reader, shape)
         else:
             keys = _text_header(path)
             _check_raw(path, keys, _stored_bytes(reader))

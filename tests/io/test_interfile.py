@@ -1,0 +1,168 @@
+import contextlib
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from jaxiq.io import read_image, read_projections, read_stack
+from jaxiq.io.headers import isotope_name
+from jaxiq.records import InputError
+
+VALUES = np.arange(24, dtype="<f4").reshape(4, 2, 3)
+VOLUME = {"!matrix size [3]": 4, "scaling factor (mm/pixel) [3]": 5}
+ORBIT = {
+    "!number of projections": 4,
+    "!extent of rotation": 360,
+    "!direction of rotation": "CW",
+    "start angle": 0,
+    "Radius": 200,
+}
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.upper().encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace(" ", "").replace("!", "").encode(),
+        lambda text: text.replace("matrix size", "Matrix_Size\t").encode(),
+        lambda text: text.replace("\n", " ; größe := 7\n\n").encode("latin-1"),
+        lambda text: ("; A title\n" + text + "!matrix size [1] := 9\n").encode(),
+        lambda text: text.replace(":= 3", ":= \\\n +3.000000e+00").encode(),
+        lambda text: text.replace("Scan.v", "C:\\data\\scan.v").encode(),
+    ],
+)
+def test_headers_as_people_save_them(write_interfile, resave):
+    path = write_interfile(VALUES, VOLUME)
+    path.write_bytes(resave(path.read_text()))
+    image = read_image(path.rename(path.with_suffix(".hdr")))
+    np.testing.assert_array_equal(image.values, VALUES)
+    assert image.spacing_mm == (5, 2, 3)
+
+
+def test_the_defaults_of_version_3_3(write_interfile):
+    keys = {
+        "imagedata byte order": None,
+        "!number format": None,
+        "!process status": "Reconstructed",
+        "!number of projections": 60,
+        "!number of slices": 4,
+        "slice thickness (pixels)": 3,
+        "center-center slice separation (pixels)": 2,
+        "quantification units": 0.5,
+    }
+    image = read_image(write_interfile((2000 * VALUES).astype(">u2"), keys))
+    np.testing.assert_array_equal(image.values, 1000 * VALUES)
+    assert image.spacing_mm == (6, 2, 3)
+
+
+def test_header_and_data_in_one_file(write_interfile):
+    keys = VOLUME | {"!name of data file": "scan.hv", "!data starting block": 1}
+    path = write_interfile(VALUES, keys)
+    path.write_bytes((path.read_bytes() + b"\x1a").ljust(2048) + VALUES.tobytes())
+    np.testing.assert_array_equal(read_image(path).values, VALUES)
+
+
+def test_time_frames_have_their_own_scale(write_interfile):
+    keys = {"!matrix size [3]": 2, "number of time frames": 2, "quantification units": 2}
+    keys |= {"image scaling factor[1]": 2, "image scaling factor[2]": "{3, 4}"}
+    stack = read_stack(write_interfile(VALUES, keys))
+    scaled = VALUES * np.reshape([2, 2, 3, 4], (4, 1, 1))
+    np.testing.assert_array_equal(stack.values, scaled.reshape(2, 2, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"!matrix size [3]": 5}, "truncated"),
+        ({"!matrix size [3]": 3}, "describes 72"),
+        ({"!matrix size [1]": None}, r'"matrix size \[1\]" is missing'),
+        ({"matrix size[1]": 4}, "'3' and '4'"),
+        ({"scaling factor (mm/pixel) [1]": "3,1"}, "point for decimals"),
+        ({"scaling factor (mm/pixel) [1]": "nan"}, "finite"),
+        ({"!name of data file": "other.v"}, "other.v"),
+        ({"!number format": "ASCII"}, "integer, or float"),
+        ({"data compression": "huffman"}, "plain binary"),
+    ],
+)
+def test_bad_headers_are_named(write_interfile, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        read_image(write_interfile(VALUES, VOLUME | keys))
+
+
+def test_isotope_names():
+    names = {"^18^Fluorine": "F-18", "18F": "F-18", "Ga68": "Ga-68", "^82^Rubidium": "Rb-82"}
+    names |= {"Tc-99m": "Tc-99m", "99mTc": "Tc-99m", "^111^Indium": "In-111", "64Cu": "Cu-64"}
+    names |= {"Fluorine-18": "F-18", "unknown": ""}
+    assert {text: isotope_name(text) for text in names} == names
+
+
+KEYS = [
+    *VOLUME,
+    *ORBIT,
+    *("!matrix size [1]", "matrix size [4]", "!number format", "!number of bytes per pixel"),
+    *("total number of images", "number of energy windows", "number of detector heads"),
+    *("number of time frames", "data offset in bytes", "data starting block", "process status"),
+    *("image scaling factor [1]", "quantification units", "NUD/rescale intercept", "orbit"),
+    *("Radii", "X_offset", "slice thickness (pixels)", "first pixel offset (mm) [1]", "isotope"),
+    *("scaling factor (mm/pixel) [1]", "energy window lower level [1]", "!name of data file"),
+]
+WORDS = [
+    "",
+    "{}",
+    "{1,2}",
+    "acquired",
+    "reconstructed",
+    "signed integer",
+    "-",
+    "1e400",
+    "\0",
+    "x" * 300,
+]
+TEXTS = st.one_of(
+    st.none(),
+    st.integers(-1, 8),
+    st.integers(-(10**12), 10**12),
+    st.floats(),
+    st.sampled_from(WORDS),
+    st.text(st.characters(codec="utf-8", exclude_characters="/\\"), max_size=8),
+)
+
+
+@pytest.mark.parametrize("examples", [60, pytest.param(3000, marks=pytest.mark.validate)])
+def test_any_header_gives_an_image_or_a_plain_error(write_interfile, examples):
+    """In under 2 s and 16 MB, and the message is about the header, not about the parser."""
+
+    @settings(
+        max_examples=examples,
+        deadline=2000,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(
+        st.sampled_from([VOLUME, ORBIT]),
+        st.dictionaries(st.sampled_from(KEYS), TEXTS, max_size=3),
+        st.integers(0, 3000),
+        st.binary(max_size=4),
+    )
+    def check(base, changes, place, noise):
+        path = write_interfile(VALUES, base | changes)
+        content = path.read_bytes()
+        path.write_bytes(content[:place] + noise + content[place + len(noise) :])
+        for reader, field in ((read_stack, "values"), (read_projections, "counts")):
+            tracemalloc.reset_peak()
+            before = tracemalloc.get_traced_memory()[0]
+            try:
+                assert np.isfinite(getattr(reader(path), field)).all()
+            except InputError as error:
+                assert error.__cause__ is None
+            assert tracemalloc.get_traced_memory()[1] - before < 2**24
+
+    with contextlib.ExitStack() as stack:
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        check()
