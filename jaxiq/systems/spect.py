@@ -1,5 +1,7 @@
 """A parallel-hole SPECT camera in 3-D."""
 
+import copy
+import functools
 import math
 from collections.abc import Sequence
 
@@ -23,7 +25,8 @@ _MOST_PIXEL_VIEWS, _MOST_FACTORS = 256**2 * 512, 2**31
 _TC99M_PHOTONS = 0.885
 _BLIND = -1
 
-Blurs = tuple[Float[Array, "plane z z"], Float[Array, "bin plane_bin"]]
+Blurs = tuple[Float[Array, "plane z z"], Float[Array, "plane bin plane_bin"]]
+_matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 class SPECT(Tomograph):
@@ -142,7 +145,7 @@ class SPECT(Tomograph):
         return Acquisition(self, scale[:, None, None] if time.ndim else scale, additive)
 
     def _blurs(self) -> Blurs | None:
-        if self.blurs is not None or self.collimator is None:
+        if self.blurs is not None or self.collimator is None or not self.orbit.depths_mm:
             return self.blurs
         return _blurs(self.collimator, self.orbit, self.shape[0], self.spacing_mm[0])
 
@@ -169,25 +172,23 @@ class SPECT(Tomograph):
             if blurs is None:
                 return planes
             along, across = blurs
-            planes = jnp.matmul(
-                planes.reshape(len(along), -1, len(image)), along, precision="highest"
+            return _matmul(_matmul(across, planes.reshape(len(along), -1, len(image))), along).sum(
+                0
             )
-            return jnp.matmul(across, planes.reshape(-1, len(image)), precision="highest")
 
         views, gains = self._scan_views()
         return gains * jax.lax.map(one, views).swapaxes(1, 2)
 
     def backproject(self, data: Array) -> Array:
         slices, blurs = self.shape[0], self._blurs()
+        blurs = blurs and (blurs[0], blurs[1].swapaxes(1, 2))
 
         @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
         def one(view: Array, planes: Array) -> Array:
             if blurs is not None:
                 along, across = blurs
-                planes = jnp.matmul(across.T, planes, precision="highest")
-                planes = jnp.matmul(
-                    planes.reshape(len(along), -1, slices), along, precision="highest"
-                )
+                copies = jnp.broadcast_to(planes, (len(along), *planes.shape))
+                planes = _matmul(across, _matmul(copies, along))
             return self._attenuate(self._matrix(view).T @ planes.reshape(-1, slices), view)
 
         views, gains = self._scan_views()
@@ -201,18 +202,21 @@ class SPECT(Tomograph):
         count = whole_number("subsets", count, most=total)
         views = np.arange(total + -total % count, dtype=np.int32).reshape(-1, count).T
         views = jax.device_put(np.where(views < total, views, np.int32(_BLIND)))
-        common = eqx.tree_at(lambda s: s.blurs, self, self._blurs(), is_leaf=_is_none)
-        blank = jax.tree.map(lambda _: None, common)
-        return Subsets(eqx.tree_at(lambda s: s.views, blank, views, is_leaf=_is_none), common)
+        common = self._with(blurs=self._blurs())
+        return Subsets(jax.tree.map(lambda _: None, common)._with(views=views), common)
+
+    def unblurred(self) -> "SPECT":
+        """The camera with its attenuation and sensitivity but no blur, as a reconstruction's model."""
+        orbit = self.orbit._replace(depths_mm=())
+        return self._with(orbit=orbit, matrices=view_matrices(orbit), blurs=None)
 
     def geometric(self) -> "SPECT":
-        orbit = self.orbit
-        geometry = self.shape, self.spacing_mm, orbit.angles_deg, orbit.radii_mm
-        return SPECT(*geometry, bins=orbit.bins, bin_mm=orbit.bin_mm)
+        return self.unblurred()._with(collimator=None, transmission=None)
 
-
-def _is_none(leaf: object) -> bool:
-    return leaf is None
+    def _with(self, **fields: object) -> "SPECT":
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed
 
 
 def _gaussian_matrices(variance: Array, rows: int, margin: int) -> Array:
@@ -228,11 +232,11 @@ def _gaussian_matrices(variance: Array, rows: int, margin: int) -> Array:
 
 @eqx.filter_jit
 def _blurs(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> Blurs:
-    """Each plane's blur along z, and the matrix that blurs the planes across and adds them up."""
+    """Each plane's blur along z, and its blur across, from its own bins onto the detector's."""
     variance = (collimator.fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA) ** 2
     across = _gaussian_matrices(variance / orbit.bin_mm**2, orbit.bins, orbit.margin)
     along = _gaussian_matrices(variance / slice_mm**2, slices, 0)
-    return along, across.swapaxes(0, 1).reshape(orbit.bins, -1)
+    return along, across
 
 
 def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ...]:

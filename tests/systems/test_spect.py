@@ -146,3 +146,9 @@ def test_collimators_beyond_the_formulas_are_flagged():
         Collimator(hole_mm=1.5, length_mm=2.0)
     with pytest.warns(UserWarning, match="penetration"):
         assert Collimator(hole_mm=3, length_mm=24, septa_mm=0.1).penetration > 0.3
+
+
+def test_without_blur_the_camera_keeps_its_sensitivity_and_attenuation(camera):
+    lines = small(None).forward(IMAGE) * 3 / (4 * 3)
+    expected = camera.collimator.sensitivity * lines
+    np.testing.assert_allclose(camera.unblurred().forward(IMAGE), expected, rtol=1e-5)

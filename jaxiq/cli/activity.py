@@ -1,0 +1,95 @@
+"""`jaxiq activity`: the least SPECT activity that keeps image quality."""
+
+import argparse
+import functools
+from pathlib import Path
+
+from ..records import InputError, Report
+
+FILES = ("cases.csv", "observers.csv", "activity.png", "slices.png")
+
+_OF_TABLE = ("variables", "like", "sheet")
+_OF_EXPERIMENT = ("activities", "time_s", "matrix", "realizations", "observer_auc", "auc_margin")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "table",
+        type=Path,
+        nargs="?",
+        help="CSV or Excel, with a column activity_mbq and measured variables; "
+        "without it, the experiment of Pérez Díaz and others (2006) is simulated",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    add = parser.add_argument_group("the table").add_argument
+    add("--variables", nargs="+", metavar="COLUMN", help="default: all numbers but case labels")
+    add("--like", metavar="COLUMN", help="labels cases that differ only in activity")
+    add("--sheet", metavar="NAME", help="the worksheet, where several hold a table")
+
+    add = parser.add_argument_group("the discriminant method").add_argument
+    add("--clusters", type=int, default=2, help="default: 2")
+    add("--standardize", action="store_true", help="cluster on variables of unit variance")
+    add("--permutations", type=int, default=9999, help="default: 9999")
+    add("--classify", type=Path, metavar="TABLE", help="new cases to put in the clusters")
+    several = {"nargs": "+", "action": "extend"}
+    add("--better", metavar="NAME=higher|lower", help="each variable's direction", **several)
+    add(
+        "--margin",
+        metavar="LOSS",
+        help="recommend an activity: the largest loss, as 10%% or as NAME=AMOUNT for each variable",
+        **several,
+    )
+
+    add = parser.add_argument_group("the simulated experiment").add_argument
+    add("--activities", type=float, nargs="+", metavar="MBQ", help="default: 18.5 37 84")
+    add("--time-s", type=float, help="of each view (default: 30)")
+    add("--matrix", type=int, help="pixels along a view's side (default: 64)")
+    add("--realizations", type=int, help="for each class, lesion and activity (default: 100)")
+    add("--observer-auc", type=float, help="at the highest activity (default: 0.92; 1: no noise)")
+    add("--auc-margin", type=float, help="the largest acceptable loss of area (default: 0.05)")
+
+
+def _named(words: list[str], option: str, example: str) -> dict[str, str]:
+    pairs = [word.rpartition("=") for word in words]
+    if not all(name and value for name, _, value in pairs):
+        raise InputError(f"{option} takes {example}; got {' '.join(words)!r}.")
+    return {name: value.strip().lower() for name, _, value in pairs}
+
+
+def _margin(words: list[str]) -> float | dict[str, float]:
+    example = "a percentage such as 10%, or NAME=AMOUNT for each variable"
+    try:
+        if len(words) == 1 and words[0].endswith("%"):
+            return float(words[0][:-1]) / 100
+        return {name: float(value) for name, value in _named(words, "--margin", example).items()}
+    except ValueError:
+        raise InputError(f"--margin takes {example}; got {' '.join(words)!r}.") from None
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from ..design.activity_report import report_measurements
+    from ..design.measurements import read_measurements, read_new_cases
+
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    own, other = (_OF_TABLE, _OF_EXPERIMENT) if arguments.table else (_OF_EXPERIMENT, _OF_TABLE)
+    for name in other:
+        if name in given:
+            needs = "is for the simulated experiment, not" if arguments.table else "needs"
+            raise InputError(f"--{name.replace('_', '-')} {needs} a table.")
+    if not 0 <= arguments.seed < 2**31:
+        raise InputError(f"--seed must be from 0 to {2**31 - 1}; got {arguments.seed}.")
+    options = {name: given[name] for name in own if name in given}
+    method = {name: given[name] for name in ("clusters", "standardize", "permutations")}
+    if arguments.better:
+        method["better"] = _named(arguments.better, "--better", "NAME=higher or NAME=lower")
+    if arguments.margin:
+        method["margin"] = _margin(arguments.margin)
+    if arguments.classify:
+        method["new_cases"] = functools.partial(read_new_cases, arguments.classify)
+    if arguments.table:
+        measurements = read_measurements(arguments.table, **options)
+        return report_measurements(measurements, seed=arguments.seed, **method)[0]
+
+    from ..design.experiment_report import report_experiment
+
+    return report_experiment(**options, seed=arguments.seed, method=method)

@@ -1,0 +1,179 @@
+"""Image measurements at several activities: what the discriminant method works on."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+
+from ..io.numerals import parse_number
+from ..io.tables import Table, name_key, read_table
+from ..records import InputError
+
+__all__ = ["Measurements", "read_measurements"]
+
+_FEWEST_CASES, _MOST_CASES, _MOST_VARIABLES = 6, 5000, 50
+_LABEL = re.compile(
+    r"(case|patient|subject|study|scan|image|sample|row|run|repeat|replicate|realization"
+    r"|lesion|position|site|phantom|camera|cluster|notes?|comments?|remarks?)?(id|no|nr|number|index)?|unnamed\d*|date|time|year"
+)
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Variables measured on images, a row for each case.
+
+    Attributes:
+        activity_mbq: (cases,) the activity of each. At least 2 cases share each activity.
+        values: (cases, variables) in any units; NaN where a variable was not measured.
+        names: the variables' names.
+        like: (cases,) labels of cases that are alike but for the activity, such as one patient's.
+            Cases with different variables measured are never taken as alike.
+        ignored: the columns of the source that are not variables.
+    """
+
+    activity_mbq: np.ndarray
+    values: np.ndarray
+    names: Sequence[str]
+    like: np.ndarray | None = None
+    ignored: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        activity, values = (np.asarray(a, np.float64) for a in (self.activity_mbq, self.values))
+        object.__setattr__(self, "activity_mbq", activity)
+        object.__setattr__(self, "values", values)
+        object.__setattr__(self, "names", tuple(self.names))
+        if activity.ndim != 1 or values.shape != (len(activity), len(set(self.names))):
+            raise InputError(
+                f"`values` must have a row for each of the {activity.size} activities and a column "
+                f"for each of the {len(set(self.names))} distinct names; got {values.shape}."
+            )
+        if self.like is not None and np.shape(self.like) != activity.shape:
+            raise InputError(f"`like` needs {len(activity)} labels; got {np.shape(self.like)}.")
+        if len(values) > _MOST_CASES or not 0 < len(self.names) <= _MOST_VARIABLES:
+            raise InputError(
+                f"The method takes up to {_MOST_CASES} cases and 1 to {_MOST_VARIABLES} measured "
+                f"variables; got {len(values)} cases and {len(self.names)} variables."
+            )
+        _check_activities(activity, self.measured)
+        for name, column in zip(self.names, values.T, strict=True):
+            _check_variable(name, column[~np.isnan(column)])
+
+    @property
+    def measured(self) -> np.ndarray:
+        """(cases,) whether a case has any measurement. The others take no part."""
+        return ~np.isnan(self.values).all(1)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """(cases,) integers that are equal for like cases."""
+        keys = np.isnan(self.values).astype(int)
+        if self.like is not None:
+            keys = np.column_stack([keys, np.unique(self.like, return_inverse=True)[1]])
+        return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+
+    def index(self, name: str) -> int:
+        """The column of the variable with this name, in any case or punctuation."""
+        found = [i for i, each in enumerate(self.names) if each == name] or [
+            i for i, each in enumerate(self.names) if name_key(each) == name_key(name)
+        ]
+        if len(found) != 1:
+            raise InputError(f"{name!r} must name one of the variables: {', '.join(self.names)}.")
+        return found[0]
+
+
+def _check_activities(activity: np.ndarray, measured: np.ndarray) -> None:
+    bad = activity[~(np.isfinite(activity) & (activity > 0))]
+    if len(bad):
+        raise InputError(f"Every activity must be a number of MBq above 0; got {bad[0]:g}.")
+    levels, counts = np.unique(activity[measured], return_counts=True)
+    if len(levels) == 1:
+        raise InputError(
+            f"All measured cases have one activity, {levels[0]:g} MBq, so there is nothing to "
+            "compare. Add cases at a second activity."
+        )
+    if counts.sum() < _FEWEST_CASES:
+        raise InputError(
+            f"Too few cases: {counts.sum()} have a measurement, and the method needs at least "
+            f"{_FEWEST_CASES}. Add cases."
+        )
+    if counts.min() < 2:
+        raise InputError(
+            f"Too few cases at {levels[counts.argmin()]:g} MBq: each activity needs at least 2. "
+            "Add cases, or give each case its nominal activity in place of the assayed one."
+        )
+
+
+def _check_variable(name: str, known: np.ndarray) -> None:
+    if np.isinf(known).any() or np.abs(known).max(initial=0) > 1e100:
+        raise InputError(f"{name!r} has a value that is infinite or above 1e100. Leave it blank.")
+    if len(known) < 3:
+        raise InputError(
+            f"Too few cases of {name!r}: it has {len(known)} values and needs 3. Remove the column."
+        )
+    if np.ptp(known) <= 1e-12 * np.abs(known).max():
+        raise InputError(
+            f"The column {name!r} is constant ({known[0]:g}), so it cannot tell cases apart. "
+            "Remove it."
+        )
+
+
+def _is_variable(table: Table, column: str) -> bool:
+    """Not a name or a serial number, which would pass for a measurement that follows the order."""
+    key = name_key(column)
+    if _LABEL.fullmatch(key) or re.fullmatch(r"(injected|administered)?activity.{0,3}", key):
+        return False
+    if all(parse_number(cell) is None for cell in table.texts(column)):
+        return False
+    values = table.numbers(column, missing=True)
+    return not (values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def read_measurements(
+    path: str | PathLike[str],
+    *,
+    variables: Sequence[str] | None = None,
+    like: str | None = None,
+    sheet: str | None = None,
+) -> Measurements:
+    """Read a CSV or Excel table with a column `activity_mbq` and measured variables.
+
+    A blank cell is a variable that was not measured.
+
+    Args:
+        path: the file, with a row for each case.
+        variables: the columns to use. By default all that hold numbers, but for labels such as
+            `case`, `patient_id` or a running row number.
+        like: a column whose label is shared by cases that differ only in the activity.
+        sheet: the worksheet, where several hold a table.
+    """
+    table = read_table(path, expect=["activity_mbq"], sheet=sheet)
+    own = [table.require("activity_mbq"), *([table.require(like)] if like else [])]
+    if variables:
+        names = list(dict.fromkeys(map(table.require, variables)))
+    else:
+        names = [name for name in table.columns if name not in own and _is_variable(table, name)]
+    if not names or own[0] in names:
+        raise InputError(
+            f"{table.source} needs columns of measurements other than the activity. "
+            f"Its columns are {', '.join(table.columns[:30])}."
+        )
+    return Measurements(
+        table.numbers(own[0]),
+        np.column_stack([table.numbers(name, missing=True) for name in names]),
+        names,
+        table.labels(like) if like else None,
+        [name for name in table.columns if name not in (*own, *names)],
+    )
+
+
+def read_new_cases(path: str | PathLike[str], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """The named variables, each (cases,), from a table in which every case has one of them."""
+    table = read_table(path, expect=names)
+    found = [name for name in names if table.find(name)] or [table.require(names[0])]
+    cases = {name: table.numbers(name, missing=True) for name in found}
+    empty = np.isnan(list(cases.values())).all(0)
+    if empty.any():
+        raise InputError(f"{table.where(int(empty.argmax()))} has no {' or '.join(names)}.")
+    return cases

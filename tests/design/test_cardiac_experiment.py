@@ -1,0 +1,65 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from jaxiq.design import CardiacExperiment, roc_route
+from jaxiq.design.model_ratings import expected_area
+from jaxiq.records import InputError
+
+
+@pytest.fixture(scope="module")
+def experiment():
+    return CardiacExperiment(matrix=24)
+
+
+def test_the_21_cases_follow_the_papers_table(experiment):
+    cases = experiment.cases(jax.random.key(0))
+    table = cases.measurements
+    assert cases.lesions[::3] == ["L1", "L2", "L3", "L1 L2", "L3 L2", "L1 L3", ""]
+    assert table.activity_mbq.tolist() == [18.5, 37, 84] * 7
+    assert (1 + np.flatnonzero(table.values[:, 1] > 0)).tolist() == [4, 5, 6, *range(10, 16)]
+    np.testing.assert_allclose(
+        table.values[:, :3] * cases.contrast_percent / 100, table.values[:, :3] * 0 + 1
+    )
+    assert cases.contrast_percent[8, 2] > cases.contrast_percent[2, 0] > 0
+    np.testing.assert_allclose(table.values[2, 3] / table.values[0, 3], (84 / 18.5) ** 0.5, 0.03)
+    assert cases.slices["short axis"].shape == (21, 15, 15)
+
+
+def test_counts_are_absolute(experiment):
+    in_air = 1e6 * 0.885 * 30 * float(experiment.acquisition.system.collimator.sensitivity)
+    transmitted = experiment.mean_counts().sum((1, 2)) / in_air
+    assert (np.exp(-0.154 * 4) < transmitted).all() and (transmitted < np.exp(-0.154 * 2)).all()
+
+
+def test_ratings_have_the_calibrated_area_and_lose_it_with_activity(experiment):
+    route = roc_route(experiment, jax.random.key(1), realizations=100, margin=0.13)
+    assert set(np.unique(route.ratings)) == {1, 2, 3, 4}
+    snr = route.noise_free_snr / np.sqrt(1 + route.internal_noise[:, None])
+    expected = [[expected_area(each * (a / 84) ** 0.5) for each in snr] for a in (18.5, 37, 84)]
+    np.testing.assert_allclose(expected[2], 0.92)
+    assert (abs(route.auc.value - expected) < 3.5 * route.auc.standard_error).all()
+    missed = (route.ratings[:, :, 1] < 3).mean(2)
+    np.testing.assert_allclose(route.false_negative.value, missed)
+    assert route.noninferior_mbq == 37 and not route.saturated.any()
+
+
+def test_without_internal_noise_scores_have_their_predicted_snr():
+    faint = CardiacExperiment(time_s=0.02, matrix=24)
+    route = roc_route(faint, jax.random.key(2), realizations=100, observer_auc=1)
+    expected = [expected_area(each) for each in route.noise_free_snr]
+    assert max(expected) < 0.99
+    assert (abs(route.auc.value[2] - expected) < 3.5 * route.auc.standard_error[2]).all()
+    with pytest.raises(InputError, match="short of 0.999"):
+        roc_route(faint, jax.random.key(2), observer_auc=0.999)
+
+
+def test_saturated_areas_are_reported_as_such(command):
+    status, out, _ = command("activity", "--matrix", 24, "--observer-auc", 1, "--json")
+    record = json.loads(out)
+    assert status == 0 and record["roc"]["noninferior_mbq"] is None
+    assert all(row["saturated"] for row in record["roc"]["activities"])
+    assert "saturated" in record["conclusion"]
+    assert record["discriminant"]["p"] < 0.01 and record["discriminant"]["optimum_mbq"] == 84
