@@ -1,4 +1,4 @@
-"""A task's SNR as a function that JAX can differentiate in any setting of scan or reconstruction."""
+"""A task's SNR as a function that JAX can differentiate in any setting of the chain."""
 
 from collections.abc import Callable
 from typing import Any

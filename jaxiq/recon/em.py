@@ -31,13 +31,16 @@ from .steps import Steps, each_iteration
 __all__ = ["EM", "em_update", "mlem", "osem"]
 
 _MOST_ITERATIONS = 100_000
-_EMPTY = 1e-25
+# The inverse square of this is still a float32.
+_EMPTY = 1e-18
 
 
 @jax.custom_jvp
 def reciprocal(value: Array) -> Array:
     """1/value, or 0 where the value is empty, with derivatives that stay finite."""
-    return (value >= _EMPTY).astype(value.dtype) / jnp.maximum(value, _EMPTY)
+    # Second derivatives through a loop bypass the rule below, so this form is safe by itself too.
+    filled = (value >= _EMPTY).astype(value.dtype)
+    return filled / (filled * value + (1 - filled))
 
 
 @reciprocal.defjvp

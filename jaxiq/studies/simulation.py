@@ -127,7 +127,7 @@ def simulate(
         summarize: `summarize(indices, readings, known)`, whose results are added up.
 
     Returns:
-        That sum, or readings (realization, class, iteration, ...) and known (realization, class, ...).
+        That sum; or the readings, (realization, class, iteration, ...), and what is known.
     """
     system = task.acquisition.system
 

@@ -80,7 +80,7 @@ class Task:
         return np.average(inside, 1, weights[inside])
 
     def means(self) -> tuple[Array, Array]:
-        """The mean counts without the lesion, and what it adds to them, each of the data's shape."""
+        """The mean counts without the lesion, and what it adds to them, in the data's shape."""
         return self.acquisition.mean(self.activity), self.acquisition.trues(self.lesion)
 
     def counts(self) -> Any:
