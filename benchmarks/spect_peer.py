@@ -19,39 +19,45 @@ def tensor(array, *axes):
     return torch.tensor(np.ascontiguousarray(array.transpose(axes)), dtype=torch.float32)
 
 
-def system(job):
-    """PyTomography has (x, y, z) volumes, (angle, bin, z) views, cm, and angles of the other sign."""
-    slices, _, bins = job["shape"].tolist()
+def simulated(job):
+    """PyTomography has (x, y, z) volumes, (angle, bin, z) views, cm, and opposite angles."""
+    slices, _, bins = job["attenuation_per_cm"].shape
     side, angles = float(job["voxel_mm"]) / 10, -job["angles_deg"] % 360
-    radii = np.broadcast_to(job["radius_mm"] / 10, angles.shape).copy()
-    physics = []
-    if "attenuation_per_cm" in job:
-        physics.append(SPECTAttenuationTransform(tensor(job["attenuation_per_cm"], 2, 1, 0)))
-    if "collimator_mm" in job:
-        hole, length, intrinsic = job["collimator_mm"] / 10
+    hole, length, intrinsic = job["collimator_mm"] / 10
 
-        def sigma(distance):
-            return np.hypot(hole * (1 + distance / length), intrinsic) / np.sqrt(8 * np.log(2))
+    def sigma(distance):
+        return np.hypot(hole * (1 + distance / length), intrinsic) / np.sqrt(8 * np.log(2))
 
-        physics.append(SPECTPSFTransform(SPECTPSFMeta((), sigma, min_sigmas=float(job["sigmas"]))))
-    volume = SPECTObjectMeta((side,) * 3, (bins, bins, slices))
-    return SPECTSystemMatrix(
-        physics, [], volume, SPECTProjMeta((bins, slices), (side,) * 2, angles, radii)
-    )
+    physics = [
+        SPECTAttenuationTransform(tensor(job["attenuation_per_cm"], 2, 1, 0)),
+        SPECTPSFTransform(SPECTPSFMeta((), sigma)),
+    ]
+    radii = np.full(len(angles), job["radius_mm"] / 10)
+    views = SPECTProjMeta((bins, slices), (side, side), angles, radii)
+    return SPECTSystemMatrix(physics, [], SPECTObjectMeta((side,) * 3, (bins, bins, slices)), views)
 
 
 job = np.load(sys.argv[1])
-camera = system(job)
-if "image" in job:
-    np.savez(
-        sys.argv[2], views=camera.forward(tensor(job["image"], 2, 1, 0)).numpy().swapaxes(1, 2)
-    )
+if "header" in job:
+    from pytomography.io.SPECT import simind
+
+    camera = SPECTSystemMatrix([], [], *simind.get_metadata(str(job["header"])))
+    data = simind.get_projections(str(job["header"]))
 else:
-    osem = OSEM(PoissonLogLikelihood(camera, tensor(job["data"], 0, 2, 1)))
+    camera = simulated(job)
+    data = tensor(job["data"], 0, 2, 1) if "data" in job else None
+
+if data is None:
+    views = camera.forward(tensor(job["image"], 2, 1, 0))
+    np.savez(sys.argv[2], views=views.numpy().swapaxes(1, 2))
+else:
+    osem = OSEM(PoissonLogLikelihood(camera, data))
     settings = {"n_iters": int(job["iterations"]), "n_subsets": int(job["subsets"])}
-    image, seconds = osem(**settings).numpy().T, np.nan
+    image, warm = osem(**settings).numpy().T.copy(), np.nan
     if "again" in job:
+        # Only `_set_n_subsets` computes sensitivities, and they are part of setting up.
+        osem._set_n_subsets = lambda count: None
         start = time.perf_counter()
         osem(**settings)
-        seconds = time.perf_counter() - start
-    np.savez(sys.argv[2], image=image, seconds=seconds)
+        warm = time.perf_counter() - start
+    np.savez(sys.argv[2], image=image, warm=warm)

@@ -56,7 +56,7 @@ def _evidence(codes: np.ndarray, values: np.ndarray, freedom: np.ndarray) -> tup
 
 
 def _noncentrality(null: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(variables,) what each one's F needs for the power, given (permutations, variables) evidence."""
+    """What each variable's F needs for the power, from the (permutations, variables) evidence."""
     totals = null.sum(1)
     critical = np.quantile(totals, 1 - LEVEL, method="higher")
     others = np.quantile(totals[:, None] - null, (np.arange(20) + 0.5) / 20, axis=0)

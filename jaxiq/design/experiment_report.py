@@ -33,10 +33,13 @@ def _conclusion(route: ROCRoute) -> str:
             "ROC route: the model observers' areas are saturated, so they cannot rank the "
             "activities. Give the observers internal noise with a lower --observer-auc."
         )
-    return (
+    tried = (
         f"ROC route: {route.noninferior_mbq:g} MBq is the lowest activity tried whose area is "
         f"shown to be within {route.margin:g} of the highest's."
     )
+    if route.continuous_mbq is None:
+        return tried
+    return f"{tried} As a continuous value, the least is {route.continuous_mbq:.3g} MBq."
 
 
 def _observer_rows(route: ROCRoute) -> list[dict[str, Any]]:
@@ -95,6 +98,7 @@ def report_experiment(
         "contrast_percent": contrast,
         "roc": {
             "noninferior_mbq": route.noninferior_mbq,
+            "continuous_mbq": route.continuous_mbq,
             "margin": route.margin,
             "cluster_correlation": agreement,
             "activities": [

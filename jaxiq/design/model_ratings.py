@@ -18,10 +18,12 @@ from ..roc.areas import auc
 from ..roc.inference import Comparison, bounded_estimate, check_fraction, compare
 from ..roc.influence import area_influence, deviations
 from ..roc.merits import operating_point
+from ..roc.snr import auc_from_snr, snr_from_auc
 from ..systems.base import whole_number
 from ..systems.poisson import poisson_counts
 from .activity_rule import lowest_passing
 from .cardiac_experiment import CardiacExperiment, resliced
+from .dose import least_dose
 
 __all__ = ["ROCRoute", "roc_route"]
 
@@ -55,6 +57,9 @@ class ROCRoute:
         margin: the largest acceptable loss of area.
         noninferior_mbq: the lowest activity that is non-inferior to the highest, with all above
             it; None if the highest is saturated.
+        continuous_mbq: the least activity, tried or not, whose area is within the margin of the
+            highest's; None if that is saturated, or not shown to beat chance by the margin. It
+            fits SNR² ∝ activity to the areas.
     """
 
     activities_mbq: np.ndarray
@@ -70,6 +75,7 @@ class ROCRoute:
     comparisons: tuple[Comparison, ...]
     margin: float
     noninferior_mbq: float | None
+    continuous_mbq: Estimate | None
 
 
 def _templates(experiment: CardiacExperiment, task: tuple[str, str]) -> np.ndarray:
@@ -145,6 +151,19 @@ def _mean_area(ratings: np.ndarray) -> Estimate:
     return bounded_estimate(float(value), terms @ terms, sizes, "DeLong, fixed observers")
 
 
+def _continuous(activities: np.ndarray, areas: list[Estimate], margin: float) -> Estimate | None:
+    usable = np.array([1 - _SATURATED < area.value <= _SATURATED for area in areas])
+    snr = _stacked(areas, activities.shape)[usable].map(snr_from_auc)
+    roots = np.sqrt(activities[usable] / activities[-1])
+    weights = roots / snr.standard_error**2
+    slope = Estimate.from_error(weights @ snr.value / (weights @ roots), (weights @ roots) ** -0.5)
+    target = slope.map(lambda each: snr_from_auc(np.maximum(auc_from_snr(each) - margin, 0.5)))
+    if target.low <= 0:
+        return None
+    ratio = least_dose(lambda ratio: slope.map(lambda each: each * ratio**0.5), target).ratio
+    return ratio and ratio.map(lambda each: each * activities[-1])
+
+
 def roc_route(
     experiment: CardiacExperiment,
     key: PRNGKeyArray,
@@ -178,8 +197,10 @@ def roc_route(
     highest = unit_snr * np.sqrt(activities[-1])
     share = np.array([_efficiency(each, observer_auc) for each in highest])
 
-    # Most bins see no activity, and need no draws.
-    lit = normal > 1e-7 * normal.max()
+    # Most bins together hold under a 10,000th of any score's variance, and are not drawn.
+    variances = (weights**2).max((0, 1)) * normal
+    order = np.argsort(variances)
+    lit = np.sort(order[variances[order].cumsum() > 1e-4])
     shape = len(activities), 2, len(_TASKS), realizations
     level, present, task, _ = np.indices(shape, np.int32).reshape(4, -1)
     drawn = monte_carlo(
@@ -224,4 +245,5 @@ def roc_route(
         comparisons=comparisons,
         margin=margin,
         noninferior_mbq=None if saturated[-1] else lowest,
+        continuous_mbq=None if saturated[-1] else _continuous(activities, areas, margin),
     )

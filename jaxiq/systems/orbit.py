@@ -80,7 +80,7 @@ def _view_matrix(orbit: Orbit, angle_deg: float, radius_mm: float) -> SparseMatr
     kept = shares > 0
     entries = shares[kept], (bins[kept].astype(np.int32), np.nonzero(kept)[1])
     size = max(len(orbit.depths_mm), 1) * width, len(x)
-    return SparseMatrix.from_scipy(coo_array(entries, shape=size))
+    return SparseMatrix.from_short_columns(coo_array(entries, shape=size))
 
 
 @functools.lru_cache(maxsize=4)

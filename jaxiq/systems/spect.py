@@ -24,9 +24,12 @@ __all__ = ["SPECT"]
 _MOST_PIXEL_VIEWS, _MOST_FACTORS = 256**2 * 512, 2**31
 _TC99M_PHOTONS = 0.885
 _BLIND = -1
+_Z_LAST = (1, 2, 0)
 
 Blurs = tuple[Float[Array, "plane z z"], Float[Array, "plane bin plane_bin"]]
 _matmul = functools.partial(jnp.matmul, precision="highest")
+# Without it, a gradient would keep a copy of every view's factors and tables.
+_checkpoint = functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
 
 
 class SPECT(Tomograph):
@@ -64,7 +67,8 @@ class SPECT(Tomograph):
     collimator: Collimator | None
     transmission: Float[Array, "view yx z"] | None
     matrices: SparseMatrix
-    # A subset shares all tables with its scanner, names its own views, and has its blurs ready.
+    # A subset shares all tables with its scanner, names its own views and has its blurs ready.
+    # Its images have z last, as the sparse product needs them.
     views: Array | None
     blurs: Blurs | None
     orbit: Orbit = eqx.field(static=True)
@@ -112,8 +116,9 @@ class SPECT(Tomograph):
     @property
     def data_shape(self) -> tuple[int, ...]:
         """(angle, z, bin)."""
-        views = self.angles_deg if self.views is None else self.views
-        return len(views), self.shape[0], self.orbit.bins
+        if self.views is None:
+            return len(self.angles_deg), self.shape[0], self.orbit.bins
+        return len(self.views), self.shape[-1], self.orbit.bins
 
     def acquisition(
         self,
@@ -163,27 +168,25 @@ class SPECT(Tomograph):
         return columns if self.transmission is None else columns * self.transmission[view]
 
     def project(self, image: Array) -> Array:
-        columns, blurs = image.reshape(len(image), -1).T, self._blurs()
+        slices, blurs = self.data_shape[1], self._blurs()
+        columns = (image.transpose(_Z_LAST) if self.views is None else image).reshape(-1, slices)
 
-        # Without the checkpoint, a gradient would keep a copy of every view's factors and tables.
-        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        @_checkpoint
         def one(view: Array) -> Array:
             planes = self._matrix(view) @ self._attenuate(columns, view)
             if blurs is None:
                 return planes
             along, across = blurs
-            return _matmul(_matmul(across, planes.reshape(len(along), -1, len(image))), along).sum(
-                0
-            )
+            return _matmul(_matmul(across, planes.reshape(len(along), -1, slices)), along).sum(0)
 
         views, gains = self._scan_views()
         return gains * jax.lax.map(one, views).swapaxes(1, 2)
 
     def backproject(self, data: Array) -> Array:
-        slices, blurs = self.shape[0], self._blurs()
+        slices, blurs = self.data_shape[1], self._blurs()
         blurs = blurs and (blurs[0], blurs[1].swapaxes(1, 2))
 
-        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        @_checkpoint
         def one(view: Array, planes: Array) -> Array:
             if blurs is not None:
                 along, across = blurs
@@ -193,20 +196,24 @@ class SPECT(Tomograph):
 
         views, gains = self._scan_views()
         weighted = (gains * data).swapaxes(1, 2)
-        start = jnp.zeros((math.prod(self.shape[1:]), slices), weighted.dtype)
+        start = jnp.zeros((math.prod(self.orbit.shape), slices), weighted.dtype)
         total, _ = jax.lax.scan(lambda sum, x: (sum + one(*x), None), start, (views, weighted))
-        return total.T.reshape(self.shape)
+        return (total.T if self.views is None else total).reshape(self.shape)
 
     def subsets(self, count: int) -> Subsets:
         total = len(self.angles_deg)
         count = whole_number("subsets", count, most=total)
         views = np.arange(total + -total % count, dtype=np.int32).reshape(-1, count).T
         views = jax.device_put(np.where(views < total, views, np.int32(_BLIND)))
-        common = self._with(blurs=self._blurs())
-        return Subsets(jax.tree.map(lambda _: None, common)._with(views=views), common)
+        common = self._with(
+            blurs=self._blurs(),
+            shape=tuple(self.shape[axis] for axis in _Z_LAST),
+            spacing_mm=tuple(self.spacing_mm[axis] for axis in _Z_LAST),
+        )
+        return Subsets(jax.tree.map(lambda _: None, common)._with(views=views), common, _Z_LAST)
 
     def unblurred(self) -> "SPECT":
-        """The camera with its attenuation and sensitivity but no blur, as a reconstruction's model."""
+        """The camera with its attenuation and sensitivity but no blur, to reconstruct with."""
         orbit = self.orbit._replace(depths_mm=())
         return self._with(orbit=orbit, matrices=view_matrices(orbit), blurs=None)
 

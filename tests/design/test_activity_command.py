@@ -19,7 +19,7 @@ def write(path, shift=8.0, activities=(18.5, 37, 84), each=5, separator=",", **c
 
 def test_a_table_gives_the_rule_a_recommendation_and_new_cases(command, tmp_path):
     (tmp_path / "new.csv").write_text("contrast,noise\n11,20\n21,\n")
-    options = "--better contrast=higher noise=lower --margin 15% --json".split()
+    options = ["--better", "contrast=higher", "noise=lower", "--margin", "15%", "--json"]
     options += ["--classify", tmp_path / "new.csv", "--out", tmp_path / "out"]
     status, out, _ = command("activity", write(tmp_path / "t.csv"), *options)
     record = json.loads(out)

@@ -3,6 +3,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 from jaxiq.design import CardiacExperiment, roc_route
 from jaxiq.design.model_ratings import expected_area
@@ -30,8 +31,10 @@ def test_the_21_cases_follow_the_papers_table(experiment):
 
 def test_counts_are_absolute(experiment):
     in_air = 1e6 * 0.885 * 30 * float(experiment.acquisition.system.collimator.sensitivity)
-    transmitted = experiment.mean_counts().sum((1, 2)) / in_air
-    assert (np.exp(-0.154 * 4) < transmitted).all() and (transmitted < np.exp(-0.154 * 2)).all()
+    phantom = experiment.phantom
+    steps = phantom.attenuation_per_cm * phantom.voxel_mm / 10
+    anterior = np.average(np.exp(steps / 2 - steps.cumsum(1)), weights=phantom.activity)
+    assert experiment.mean_counts()[8].sum() == pytest.approx(in_air * anterior, rel=1e-3)
 
 
 def test_ratings_have_the_calibrated_area_and_lose_it_with_activity(experiment):
@@ -44,6 +47,9 @@ def test_ratings_have_the_calibrated_area_and_lose_it_with_activity(experiment):
     missed = (route.ratings[:, :, 1] < 3).mean(2)
     np.testing.assert_allclose(route.false_negative.value, missed)
     assert route.noninferior_mbq == 37 and not route.saturated.any()
+    exact = brentq(lambda a: expected_area(snr[0] * (a / 84) ** 0.5) - 0.92 + 0.13, 1, 84)
+    low, high = route.continuous_mbq.interval
+    assert 0.7 * exact < low < exact < high < 1.4 * exact
 
 
 def test_without_internal_noise_scores_have_their_predicted_snr():
@@ -52,7 +58,7 @@ def test_without_internal_noise_scores_have_their_predicted_snr():
     expected = [expected_area(each) for each in route.noise_free_snr]
     assert max(expected) < 0.99
     assert (abs(route.auc.value[2] - expected) < 3.5 * route.auc.standard_error[2]).all()
-    with pytest.raises(InputError, match="short of 0.999"):
+    with pytest.raises(InputError, match="short of"):
         roc_route(faint, jax.random.key(2), observer_auc=0.999)
 
 
