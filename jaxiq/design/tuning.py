@@ -27,6 +27,8 @@ __all__ = ["Tuning", "tune"]
 
 _THINNEST_MM = 0.1
 _PROFILE_POINTS = 13
+# A setting is left as it was unless changing it gains this share of the SNR.
+_WORTH = 0.003
 # Each setting is searched on a scale on which the objective has a slope at the lower bound.
 _SCALES = {
     "filter_fwhm_mm": (np.square, lambda x: x**0.5),
@@ -121,15 +123,19 @@ def _climb(task: Task, recipe: Recipe, observer: str, options: Mapping[str, Any]
         return linearized_snr(task, _with(recipe, scaled), linear, **shared)
 
     search = maximize(objective, start, lower=lower, upper=upper, steps=30, tolerance=1e-3)
-    profiles, found = {}, {}
+    profiles, found, chosen = {}, {}, dict(search.parameters)
+    for name in ranges:
+        if evaluate(objective, chosen | {name: start[name]}) > (1 - _WORTH) * search.value.value:
+            chosen[name] = start[name]
     for name, (least, _, most) in ranges.items():
         there, back = _SCALES[name]
-        best = float(back(search.parameters[name]))
+        best = float(back(chosen[name]))
         spread = np.linspace if name.endswith("_mm") else np.geomspace
         grid = np.sort([*spread(least, most, _PROFILE_POINTS), best])
-        points = (search.parameters | {name: there(value)} for value in grid)
+        points = (chosen | {name: there(value)} for value in grid)
         profiles[name] = grid, np.array([evaluate(objective, point) for point in points])
-        found[name] = _rounded(name, best)
+        if chosen[name] is not start[name]:
+            found[name] = _rounded(name, best)
     return found, search, profiles
 
 
