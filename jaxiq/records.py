@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+__all__ = ["Estimate", "Image", "InputError", "Report"]
+
+
 class InputError(ValueError):
     """Input that jaxiq cannot use. The message gives the cause and the remedy."""
 

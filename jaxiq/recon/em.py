@@ -178,9 +178,17 @@ class EM(eqx.Module):
             items = jnp.arange(count), *parts
             return jax.lax.scan(lambda x, item: visit(x, ordered[item[0]], *item[1:]), carry, items)
 
+        def add_sensitivity(total: Array, system: System, scale: Array) -> tuple[Array, Array]:
+            own = system.backproject(scale)
+            return total + own, own
+
+        shape = self.model.system.shape
+        axes = (self.ordered and self.ordered.axes) or tuple(range(len(shape)))
         scale, additive = arranged(self.model.scale), arranged(self.model.additive)
-        _, sensitivity = over_subsets(lambda _, part, a: (None, part.backproject(a)), None, scale)
-        total = sensitivity if count == 1 else sensitivity.sum(0)
+        total, sensitivity = over_subsets(add_sensitivity, jnp.zeros(shape).transpose(axes), scale)
+
+        def upright(image: Array) -> Array:
+            return image.transpose(np.argsort(axes))
 
         def start(data: Array) -> tuple[Array, Array]:
             level = data.sum() * reciprocal(total.sum())
@@ -192,8 +200,8 @@ class EM(eqx.Module):
         ) -> tuple[Array, None]:
             penalty = None
             if self.prior is not None:
-                gradient, curvature = self.prior.gradient_and_curvature(image)
-                penalty = gradient / count, curvature / count
+                gradient, curvature = self.prior.gradient_and_curvature(upright(image))
+                penalty = gradient.transpose(axes) / count, curvature.transpose(axes) / count
             options = {"scale": affine[0], "additive": affine[1], "penalty": penalty}
             return em_update(system, image, counts, sensitivity, frozen=frozen, **options), None
 
@@ -202,9 +210,7 @@ class EM(eqx.Module):
             return over_subsets(update, image, counts, sensitivity, scale, additive)[0]
 
         def finish(image: Array) -> Array:
-            if self.ordered is not None and self.ordered.axes is not None:
-                image = image.transpose(np.argsort(self.ordered.axes))
-            blur = self.post_filter
+            image, blur = upright(image), self.post_filter
             return image if blur is None else blur(times(image, 1.0), self.model.system.spacing_mm)
 
         return Steps(start, step, finish)

@@ -92,7 +92,9 @@ def test_the_adjoint_is_exact_and_batches_match(camera):
 
 def test_subsets_hold_every_view_once(camera):
     run = eqx.filter_jit(
-        lambda parts: jax.lax.map(lambda k: parts[k].forward(IMAGE.transpose(parts.axes)), jnp.arange(3))
+        lambda parts: jax.lax.map(
+            lambda k: parts[k].forward(IMAGE.transpose(parts.axes)), jnp.arange(3)
+        )
     )
     dealt = np.asarray(run(camera.subsets(3))).swapaxes(0, 1).reshape(9, 5, 12)
     np.testing.assert_allclose(dealt[:7], camera.forward(IMAGE), rtol=1e-5)

@@ -1,0 +1,108 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from jaxiq.objects import round_lesion
+
+QUICK = "--iterations", 2, "--realizations", 16, "--resolution-model", "off"
+
+
+@pytest.fixture
+def disc(tmp_path):
+    np.save(tmp_path / "disc.npy", round_lesion(np.ones((14, 14)), 8.0, (6.5, 6.5), 90.0, 1.0))
+    return "--activity", tmp_path / "disc.npy", "--pixel-mm", 8
+
+
+def test_a_study_prints_and_saves_its_results(command, disc, tmp_path):
+    out = tmp_path / "out"
+    status, text, _ = command("study", *disc, "--counts", 5e4, *QUICK, "--out", out)
+    assert status == 0
+    assert "known location" in " ".join(text.split())
+    record = json.loads((out / "study.json").read_text())
+    rows = list(csv.DictReader((out / "study.csv").open()))
+    assert len(rows) == len(record["results"]) == 6
+    for row, saved in zip(rows, record["results"], strict=True):
+        low, high = saved["snr_interval"]
+        assert low < float(row["snr"]) == saved["snr"] <= record["ideal"]["snr"]
+        assert saved["snr_linearized"] == pytest.approx(saved["snr"], 0.05)
+        assert 0.5 < saved["auc"] < 1
+        assert saved["snr"] < high
+    assert (out / "study.png").read_bytes().startswith(b"\x89PNG")
+
+    (out / "study.csv").write_text("my own notes")
+    status, _, error = command("study", *disc, "--counts", 5e4, *QUICK, "--out", out)
+    assert (status, (out / "study.csv").read_text()) == (2, "my own notes")
+    assert "not written by jaxiq" in error
+
+
+def test_several_values_make_a_sweep(command, disc, tmp_path):
+    lists = "--counts", 1e4, 4e4, "--contrast", 0.2, 0.4
+    status, text, _ = command("study", *disc, *lists, *QUICK, "--json", "--out", tmp_path / "out")
+    ideal = {
+        (row["contrast"], row["counts"]): row["ideal_snr"] for row in json.loads(text)["results"]
+    }
+    assert status == 0
+    assert ideal[0.2, 4e4] == pytest.approx(2 * ideal[0.2, 1e4], 1e-4)
+    assert ideal[0.4, 1e4] == pytest.approx(2 * ideal[0.2, 1e4], 0.01)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ((), "--counts"),
+        (("--counts", 0), "above 0"),
+        (("--counts", "nan"), "finite"),
+        (("--counts", 1e4, "--lesion", "20,3,0"), "outside"),
+        (("--counts", 1e4, "--lesion", "0,0,0"), "no activity"),
+        (("--counts", 1e4, "--lesion", "a"), "X,Y,Z"),
+        (("--counts", 1e4, "--realizations", 4), "4 channels"),
+        (("--counts", 1e4, "--iterations", 90_000), "limit"),
+        (("--counts", 1e4, "--views", 9), "--views"),
+        (("--counts", 1e4, "--cutoff", 0.5), "--cutoff"),
+        (("--counts", 1e4, "--ct", "missing.nii"), "missing.nii"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(command, disc, tmp_path, words, message):
+    status, text, error = command("study", *disc, *words, "--out", tmp_path / "out")
+    assert (status, text, error.count("\n")) == (2, "", 1)
+    assert message in error
+    assert not (tmp_path / "out").exists()
+
+
+def best_snr(command, *words):
+    status, text, error = command("study", *words, "--json")
+    assert status == 0, error
+    record = json.loads(text)
+    best = max(row["snr"] for row in record["results"] if row["snr"] is not None)
+    assert 0.6 * record["ideal"]["snr"] < best <= record["ideal"]["snr"]
+    return best
+
+
+def test_a_patients_dicom_and_nifti_give_one_result(command, shared):
+    folder = shared / "data/petct/sts028"
+    words = "--ct", folder / "ct_dicom", "--lesion", "14,8,31", "--counts", 2e5, *QUICK
+    snrs = [
+        best_snr(command, "--activity", folder / name, *words)
+        for name in ("pet_dicom", "pet.nii.gz")
+    ]
+    assert snrs[0] == pytest.approx(snrs[1], 1e-3)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--activity DATA/pet_dicom/siemens_mct_earl --time-s 60 --sensitivity-cps-per-kbq 30",
+        "--activity DATA/pet_dicom/siemens_mct_earl --match-noise-mm 50 --subsets 10 --filter-mm 5",
+        "--activity DATA/interfile/stir_thorax/emission.hv --counts 1e6 "
+        "--attenuation DATA/interfile/stir_thorax/CTAC.hv",
+        "--activity DATA/nm_dicom/jaszczak_recon.dcm --system spect --counts 1e7 --views 16",
+        "--system spect --reconstruction em fbp-butterworth --cutoff 0.4",
+        "--reconstruction quadratic relative-difference fbp-ramp fbp-hann --subsets 8",
+        "--tof-fwhm-ps 400 --isotope f18 --scatter-fraction 0.3 --randoms-fraction 0.3",
+    ],
+)
+def test_real_scans_and_every_method_come_near_the_ceiling(command, shared, line):
+    best_snr(command, *line.replace("DATA", str(shared / "data")).split(), *QUICK)

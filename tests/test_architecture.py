@@ -1,0 +1,85 @@
+"""The direction of imports, and that every public name is documented."""
+
+import ast
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxiq
+
+ROOT = Path(__file__).parents[1]
+EVERYWHERE = {"records", "checks", "batching"}
+BELOW_STUDIES = {"objects", "systems", "recon", "noise", "roc", "observers", "information"}
+MAY_IMPORT = {
+    "systems": {"objects"},
+    "recon": {"systems"},
+    "noise": {"systems"},
+    "observers": {"objects", "systems", "noise", "roc"},
+    "information": {"objects", "systems"},
+    "studies": BELOW_STUDIES | {"io", "plots"},
+    "design": BELOW_STUDIES | {"io", "plots", "studies"},
+    "cli": BELOW_STUDIES | {"io", "plots", "studies", "design"},
+}
+
+
+def test_imports_point_up_the_chain():
+    wrong = []
+    for path in (ROOT / "jaxiq").glob("*/**/*.py"):
+        parts = path.relative_to(ROOT / "jaxiq").parts
+        allowed = EVERYWHERE | MAY_IMPORT.get(parts[0], set()) | {parts[0]}
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                targets = [node.module] if node.module else [name.name for name in node.names]
+                wrong += [(parts, name) for name in targets if name.split(".")[0] not in allowed]
+    assert not wrong
+
+
+def public_names(package):
+    for name in package.__all__:
+        item = getattr(package, name)
+        if inspect.ismodule(item):
+            assert hasattr(item, "__path__") or name == "records", f"{name} hides a function"
+            yield from public_names(item)
+        else:
+            yield name, item
+
+
+def test_every_public_name_has_a_docstring_and_is_in_the_manual():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    words = set(re.findall(r"\w+", " ".join(page.read_text(encoding="utf-8") for page in pages)))
+    names = dict(public_names(jaxiq))
+    assert len(names) > 100
+    assert not [name for name in names if name not in words]
+    own = {name: item for name, item in names.items() if callable(item)}
+    assert not [
+        name for name, item in own.items() if (item.__doc__ or "(").startswith(("(", f"{name}("))
+    ]
+
+
+def test_the_map_of_the_papers_names_real_functions_and_tests():
+    text = (ROOT / "docs/papers.md").read_text(encoding="utf-8")
+    tests, functions = (
+        re.findall(r"`(tests/\S+\.py)::(\w+)`", text),
+        re.findall(r"`jaxiq\.([\w.]+)", text),
+    )
+    assert len(tests) > 40
+    for path, name in tests:
+        assert f"def {name}(" in (ROOT / path).read_text(encoding="utf-8"), name
+    for dotted in functions:
+        item = importlib.import_module("jaxiq")
+        for name in dotted.split("."):
+            item = getattr(item, name)
+
+
+@pytest.mark.parametrize("command", ["", "study", "tune", "noise", "observe", "roc", "activity"])
+def test_help_does_not_load_jax(command):
+    words = [sys.executable, "-X", "importtime", "-m", "jaxiq", *command.split(), "--help"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "usage: jaxiq" in done.stdout
+    assert "numpy" in done.stderr or "argparse" in done.stderr
+    assert not re.search(r"\| +jax$", done.stderr, re.MULTILINE)
