@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 from ..records import InputError
+from .streams import diverted
 
 __all__ = ["join_hosts"]
 
@@ -46,6 +47,9 @@ def join_hosts(hosts: str) -> None:
     import jax
 
     jax.distributed.initialize(**options, heartbeat_timeout_seconds=_SILENCE_S)  # pyright: ignore
+    # The first exchange connects the processes, and the CPU's library says so on standard output.
+    with diverted(1):
+        exchange(b"")
 
 
 def place_in_job() -> tuple[int, int]:

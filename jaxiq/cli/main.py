@@ -6,6 +6,7 @@ names of the tables and figures that it may write. It imports JAX only inside `r
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -94,6 +95,8 @@ def _failure(error: BaseException) -> tuple[int, str]:
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command line. Returns 0, 2 for bad input or a lack of room, or 130 after Ctrl-C."""
     keep_compilations()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parse(sys.argv[1:] if words is None else [str(word) for word in words])
     try:
         _run(arguments)

@@ -21,7 +21,8 @@ def show(report: Report, written: Sequence[Path]) -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width = 110
+        # A file or a pipe gets whole rows and whole sentences.
+        console.width = 10_000
     columns = list(dict.fromkeys(name for row in report.table for name in row))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in columns:

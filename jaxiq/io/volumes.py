@@ -5,10 +5,7 @@ Each reader returns an `Image` whose values are (repeat, z, y, x).
 
 import gzip
 import math
-import os
 import re
-import sys
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..batching.streams import diverted
 from ..records import Image, InputError
 from .headers import check_finite, check_length, check_size, reading
 
@@ -68,15 +66,8 @@ def _read_array(file: Any, path: Path) -> Image:
 @contextmanager
 def _captured_errors() -> Iterator[None]:
     """Keep ITK's C++ messages off the terminal, and raise those that it only prints."""
-    sys.stderr.flush()
-    with tempfile.TemporaryFile() as log:
-        terminal = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
+    with diverted(2) as log:
+        yield
         log.seek(0)
         printed = log.read().decode(errors="replace")
     if failure := re.search(r".*(not read completely|cannot open|failed).*", printed, re.I):
