@@ -226,24 +226,24 @@ class SPECT(Tomograph):
         return changed
 
 
-def _gaussian_matrices(variance: Array, rows: int, margin: int) -> Array:
-    """(plane, rows, rows + 2 margin) blurs of (plane,) variances in bins², of any width."""
-    radius = max(rows + margin, 16)
-    wide = jnp.maximum(variance, 4)[:, None]
-    taps = jnp.exp(-0.5 * np.arange(-radius, radius + 1) ** 2 / wide) / jnp.sqrt(2 * np.pi * wide)
-    taps = jnp.where(variance[:, None] < 4, gaussian_taps(variance, radius), taps)
-    # Tails that underflow in a product are slow on a CPU.
-    taps = jnp.where(taps > 1e-12, taps, 0)
-    return taps[:, radius + margin + np.arange(rows)[:, None] - np.arange(rows + 2 * margin)]
-
-
 @eqx.filter_jit
 def _blurs(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> Blurs:
     """Each plane's blur along z, and its blur across, from its own bins onto the detector's."""
-    variance = (collimator.fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA) ** 2
-    across = _gaussian_matrices(variance / orbit.bin_mm**2, orbit.bins, orbit.margin)
-    along = _gaussian_matrices(variance / slice_mm**2, slices, 0)
-    return along, across
+    sigma_mm = collimator.fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA
+    variance = (sigma_mm / np.array([[slice_mm], [orbit.bin_mm]])) ** 2
+    radius = max(slices, orbit.bins + orbit.margin, 16)
+    # A wide Gaussian needs no normalizing, so it is right even where it outgrows the detector.
+    wide = jnp.maximum(variance, 4)[..., None]
+    taps = jnp.exp(-0.5 * np.arange(-radius, radius + 1) ** 2 / wide) / jnp.sqrt(2 * np.pi * wide)
+    taps = jnp.where(variance[..., None] < 4, gaussian_taps(variance, radius), taps)
+    # Tails that underflow in a product are slow on a CPU.
+    along, across = jnp.where(taps > 1e-12, taps, 0)
+
+    def matrices(taps: Array, rows: int, margin: int) -> Array:
+        lags = np.subtract.outer(np.arange(rows), np.arange(-margin, rows + margin))
+        return taps.at[:, radius + lags].get(mode="promise_in_bounds")
+
+    return matrices(along, slices, 0), matrices(across, orbit.bins, orbit.margin)
 
 
 def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ...]:

@@ -47,8 +47,9 @@ def test_projections_agree_in_every_view(peer):
 
 def test_an_interfile_scan_reconstructs_to_the_same_image(peer, shared, tmp_path):
     source = shared / "data/interfile/stir_spect/input.hs"
-    # PyTomography reads the file itself, by a reader that wants SIMIND's spelling of two keys.
-    text = source.read_text().replace("radius := 150", "Radius := 150\nprogram version := V8")
+    # PyTomography reads the file itself, by a reader that wants SIMIND's spelling of some keys.
+    keys = "Radius := 150\nprogram version := V8\ntotal number of images := 120"
+    text = source.read_text().replace("radius := 150", keys).replace(":= float", ":= short float")
     (tmp_path / "input.hs").write_text(text)
     shutil.copy(source.with_suffix(".s"), tmp_path)
     theirs = peer(header=str(tmp_path / "input.hs"), iterations=1, subsets=8)["image"]
