@@ -12,11 +12,11 @@ from scipy.sparse import coo_array
 
 from .sparse import SparseMatrix
 
-# Depths are spaced for a general-purpose collimator, whose width grows as (depth + 35 mm) × 0.06.
-# Every collimator's variance is nearly linear in (depth + 35 mm)², so the weights suit them all.
-_LENGTH_MM, _SLOPE = 35.0, 0.06
+# Depths are spaced for a high-sensitivity collimator, whose width grows as (depth + 25 mm) × 0.11:
+# sharper ones need fewer. Every collimator's variance is nearly linear in (depth + 25 mm)².
+_LENGTH_MM, _SLOPE = 25.0, 0.11
 # Mixing two Gaussians whose widths differ by the share e narrows the FWHM by up to 0.83 e².
-_NARROWING, _NARROWING_SHARE, _NARROWING_BINS = 0.83, 0.012, 0.12
+_NARROWING, _NARROWING_SHARE, _NARROWING_BINS = 0.83, 0.015, 0.14
 
 
 class Orbit(NamedTuple):
@@ -46,7 +46,7 @@ class Orbit(NamedTuple):
 def plane_depths(orbit: Orbit, count: int | None = None) -> tuple[float, ...]:
     """Distances from the collimator that span the grid, closer where the blur changes faster.
 
-    By default they are enough to keep the FWHM within 1.2% or 0.12 bins, whichever is more.
+    By default they are enough to keep the FWHM within about 1.5% or 0.14 bins, whichever is more.
     """
     near = max(min(orbit.radii_mm) - orbit.reach_mm, 0)
     depths = np.linspace(near, max(orbit.radii_mm) + orbit.reach_mm + 1e-3, 1001)

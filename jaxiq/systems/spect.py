@@ -61,7 +61,7 @@ class SPECT(Tomograph):
         collimator: sets the blur and the sensitivity.
         bins: by default, as many as span the slice's longer side.
         bin_mm: by default the shorter of a voxel's y and x sides.
-        planes: by default, enough for a point's FWHM to be within about 1.2% or 0.12 bins.
+        planes: by default, enough for a point's FWHM to be within 2% or 0.14 bins.
     """
 
     collimator: Collimator | None
@@ -246,10 +246,14 @@ def _blurs(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -
     return matrices(along, slices, 0), matrices(across, orbit.bins, orbit.margin)
 
 
-def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ...]:
+def _fixed(name: str, value: object) -> np.ndarray:
     if is_traced(value):
-        raise InputError(f"{name} fixes the projector's tables, so it cannot be traced.")
-    lengths = np.asarray(value, float)
+        raise InputError(f"{name} fixes the projector's tables: give it in NumPy, not traced.")
+    return np.asarray(value, float)
+
+
+def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ...]:
+    lengths = _fixed(name, value)
     if lengths.shape not in ((), (count,)):
         raise InputError(
             f"{name} must be one value, or {count}: one for each {each}; got {lengths.size}."
@@ -266,7 +270,7 @@ def _orbit(
     bins: int | None,
     bin_mm: float | None,
 ) -> Orbit:
-    angles = np.asarray(angles_deg, float)
+    angles = _fixed("angles_deg", angles_deg)
     if angles.ndim != 1 or not angles.size or not np.isfinite(angles).all():
         raise InputError(f"angles_deg must list a finite angle for each view; got {angles_deg}.")
     (_, rows, columns), (_, dy, dx) = shape, spacing_mm

@@ -57,6 +57,22 @@ def test_a_point_has_the_width_and_sensitivity_of_the_formulas(sizes):
         assert half_maximum_width(view[:, column]) == pytest.approx(fwhm, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    "voxel_mm", [2.0, *(pytest.param(each, marks=pytest.mark.validate) for each in (1.0, 4.0))]
+)
+def test_the_width_holds_at_every_depth_for_any_collimator(voxel_mm):
+    rows = round(320 / voxel_mm) + 1
+    depths = np.linspace(0, rows - 1, 40).astype(int)
+    points = np.zeros((40, 101, rows, 1), np.float32)
+    points[np.arange(40), 50, depths] = 1
+    for sizes in [(1.5, 35, 0.2, 3.8), (2.5, 24, 0.36, 0), (1.1, 60, 0.16, 0), (4, 60, 2, 3.8)]:
+        camera = SPECT(points.shape[1:], voxel_mm, [0], 170, None, Collimator(*sizes), bins=101)
+        widths = formulas(*sizes, 10 + depths * voxel_mm)[0] / voxel_mm
+        for view, width in zip(np.asarray(camera.forward(points)), widths, strict=True):
+            if width > 3:
+                assert half_maximum_width(view[0, 50]) == pytest.approx(width, rel=0.02, abs=0.14)
+
+
 def test_a_blur_wider_than_the_detector_loses_what_falls_outside():
     camera = SPECT((3, 4, 4), 0.2, [0.0], 300.0, None, Collimator())
     fwhm, sensitivity = formulas(1.5, 35, 0.2, 3.8, 300)
@@ -110,13 +126,16 @@ def test_activity_and_time_give_absolute_counts():
     np.testing.assert_allclose(camera.acquisition(times).mean(image).sum((1, 2)), expected, 1e-4)
 
 
-def test_gradients_through_osem_match_finite_differences():
+@pytest.mark.parametrize("iterate", [False, pytest.param(True, marks=pytest.mark.validate)])
+def test_gradients_match_finite_differences(iterate):
     def merit(values):
         hole, length, septa, intrinsic, density, time = values
         model = small(Collimator(hole, length, septa, intrinsic), density * ATTENUATION)
         model = model.acquisition(time ** jnp.arange(7))
         counts = model.mean(1e5 * IMAGE * (IMAGE > 0.5))
-        return jnp.log(counts.sum()) + jnp.vdot(osem(model, counts, 1, 3), IMAGE**4) / 1e6
+        if iterate:
+            return jnp.log(counts.sum()) + jnp.vdot(osem(model, counts, 1, 3), IMAGE**4) / 1e6
+        return jnp.log((counts**4).sum())
 
     both = jax.jit(jax.value_and_grad(merit))
     start = np.array([1.5, 35, 0.2, 3.8, 1, 1.1], np.float32)
