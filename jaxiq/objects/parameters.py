@@ -31,11 +31,14 @@ def physical(name: str, value: Any, sign: str = "positive", *, scalar: bool = Tr
     return array
 
 
+def check(condition: Any, message: str) -> bool:
+    """Raise an `InputError` unless `condition` holds. False if it is traced, and so unchecked."""
+    plain = known(condition)
+    if plain is not None and not plain.all():
+        raise InputError(message)
+    return plain is not None
+
+
 def require(condition: Any, value: Array, message: str) -> Array:
     """`value` if `condition` holds. If not, an `InputError`, or NaN while tracing."""
-    plain = known(condition)
-    if plain is None:
-        return value * jnp.where(condition, 1.0, jnp.nan)
-    if not plain.all():
-        raise InputError(message)
-    return value
+    return value if check(condition, message) else value * jnp.where(condition, 1.0, jnp.nan)

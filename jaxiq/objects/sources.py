@@ -11,8 +11,8 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erfc
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jax.scipy.special import erfc, ndtri
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..records import InputError
 from .parameters import physical
@@ -21,6 +21,7 @@ __all__ = ["GaussianSource", "PixelSource", "Source"]
 
 # Keeps an unblurred edge, and its gradient, finite.
 _LEAST_SIGMA_MM = 1e-7
+_FEW_POINTS = 2048
 
 
 def normal_density(offset: ArrayLike, variance: ArrayLike) -> Array:
@@ -32,12 +33,38 @@ def normal_shares(edges: Array, variance: ArrayLike) -> Array:
     """A centred normal law's mass between rising edges (last axis), accurate in both tails."""
     side = jnp.where(edges > 0, 1.0, -1.0)
     tail = side * erfc(side * edges / jnp.sqrt(2 * (variance + _LEAST_SIGMA_MM**2)))
-    return 0.5 * (jnp.diff(side) - jnp.diff(tail))
+    # The barrier keeps XLA from computing each tail for both of its intervals.
+    return 0.5 * (jnp.diff(side) - jnp.diff(jax.lax.optimization_barrier(tail)))
 
 
 def pixel_edges(count: int, pixel_mm: ArrayLike) -> Array:
     """The edges of `count` pixels centred on the origin."""
     return (jnp.arange(count + 1) - count / 2) * pixel_mm
+
+
+def to_normal(uniforms: Array) -> Array:
+    """Standard normal numbers from multiples of 2⁻²³ that are uniform in [0, 1)."""
+    return ndtri(uniforms + 2.0**-24)
+
+
+def _pick(weights: Array, uniforms: Array) -> Array:
+    """Indices with probabilities in proportion to the weights."""
+    sums = jnp.cumsum(weights)
+    method = "compare_all" if len(weights) <= 32 else "scan"
+    return jnp.searchsorted(sums, (1 - uniforms) * sums[-1], method=method)
+
+
+def sum_terms(term: Callable[[PyTree], Array], items: PyTree, size: int, unroll: int) -> Array:
+    """The sum of `term(item)`, each (size,), over the first axis of `items`.
+
+    For many points a running sum is several times faster than a table of all the terms.
+    """
+    if size <= _FEW_POINTS:
+        return jax.vmap(term)(items).sum(0)
+    term = jax.checkpoint(term, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    return jax.lax.scan(
+        lambda total, item: (total + term(item), None), jnp.zeros(size), items, unroll=unroll
+    )[0]
 
 
 def _product(*factors: Array) -> Array:
@@ -83,8 +110,8 @@ class Source(eqx.Module):
         """The source with a function applied to its rates or pixel values."""
 
     @abc.abstractmethod
-    def draw(self, key: PRNGKeyArray) -> Float[Array, "2"]:
-        """The point of one emission, for a source with no negative term."""
+    def emit(self, uniforms: Float[Array, "n 6"]) -> Float[Array, "n 2"]:
+        """Points of emission, from numbers uniform in [0, 1), if no term is negative."""
 
     def render(self, shape: tuple[int, int], pixel_mm: ArrayLike) -> Float[Array, "y x"]:
         """The mean density over each pixel of a grid centred on the origin."""
@@ -143,10 +170,16 @@ class GaussianSource(Source):
         return self.sigma_mm[:, None] ** 2 + blur_variance
 
     def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
-        variance = self._variance(blur_variance)
-        squared = self._offsets(0, points_mm[:, 0]) ** 2 + self._offsets(1, points_mm[:, 1]) ** 2
-        peak = self.rate_per_s[:, None] / (2 * math.pi * variance)
-        return (peak * jnp.exp(-0.5 / variance * squared)).sum(0)
+        # Without the barrier every term would read the interleaved coordinates.
+        x, y = jax.lax.optimization_barrier(tuple(jnp.asarray(points_mm, float).T))
+        variances = self.sigma_mm**2 + blur_variance
+
+        def term(gaussian: tuple) -> Array:
+            peak, decay, centre_x, centre_y = gaussian
+            return peak * jnp.exp(decay * ((x - centre_x) ** 2 + (y - centre_y) ** 2))
+
+        peaks = self.rate_per_s / (2 * math.pi * variances)
+        return sum_terms(term, (peaks, -0.5 / variances, *self.centre_mm.T), len(x), 3)
 
     def on_grid(self, y_mm: Array, x_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
         variance = self._variance(blur_variance)
@@ -163,10 +196,9 @@ class GaussianSource(Source):
     def map_strengths(self, function: Callable[[Array], Array]) -> Source:
         return eqx.tree_at(lambda source: source.rate_per_s, self, function(self.rate_per_s))
 
-    def draw(self, key: PRNGKeyArray) -> Array:
-        which, where = jax.random.split(key)
-        index = jax.random.choice(which, len(self.rate_per_s), p=self.rate_per_s)
-        return self.centre_mm[index] + self.sigma_mm[index] * jax.random.normal(where, (2,))
+    def emit(self, uniforms: Array) -> Array:
+        index = _pick(self.rate_per_s, uniforms[:, 0])
+        return self.centre_mm[index] + self.sigma_mm[index, None] * to_normal(uniforms[:, 1:3])
 
 
 class PixelSource(Source):
@@ -227,13 +259,11 @@ class PixelSource(Source):
     def map_strengths(self, function: Callable[[Array], Array]) -> Source:
         return eqx.tree_at(lambda source: source.values, self, function(self.values))
 
-    def draw(self, key: PRNGKeyArray) -> Array:
-        which, where, blur = jax.random.split(key, 3)
-        height, width = self.values.shape
-        index = jax.random.choice(which, height * width, p=self.values.ravel())
-        corner = jnp.stack([index % width - width / 2, index // width - height / 2])
-        point = (corner + jax.random.uniform(where, (2,))) * self.pixel_mm
-        return point + self.sigma_mm * jax.random.normal(blur, (2,))
+    def emit(self, uniforms: Array) -> Array:
+        (height, width), index = self.values.shape, _pick(self.values.ravel(), uniforms[:, 0])
+        corner = jnp.stack([index % width - width / 2, index // width - height / 2], 1)
+        blur = self.sigma_mm * to_normal(uniforms[:, 1:3])
+        return (corner + uniforms[:, 3:5]) * self.pixel_mm + blur
 
 
 class _Sum(Source):
@@ -263,8 +293,7 @@ class _Sum(Source):
     def map_strengths(self, function: Callable[[Array], Array]) -> Source:
         return _Sum(tuple(term.map_strengths(function) for term in self.terms))
 
-    def draw(self, key: PRNGKeyArray) -> Array:
-        which, where = jax.random.split(key)
-        totals = jnp.stack([term.total_per_s for term in self.terms])
-        index = jax.random.choice(which, len(self.terms), p=totals)
-        return jnp.stack([term.draw(where) for term in self.terms])[index]
+    def emit(self, uniforms: Array) -> Array:
+        index = _pick(jnp.stack([term.total_per_s for term in self.terms]), uniforms[:, 5])
+        chosen = [index[:, None] == number for number in range(len(self.terms))]
+        return jnp.select(chosen, [term.emit(uniforms) for term in self.terms])

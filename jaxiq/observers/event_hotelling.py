@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..objects.backgrounds import Background
-from ..objects.parameters import require
+from ..objects.parameters import check
 from ..objects.sources import Source
 from ..systems.binning import Bins, Cells, Edges, bin_edges
 from ..systems.events import EventList
@@ -72,7 +72,7 @@ def list_mode_hotelling(
     background: Background | Source,
     signal: Source,
     *,
-    refinement: float = 1.0,
+    refinement: float | None = None,
 ) -> ListModeHotelling:
     """The Hotelling observer of a known signal, for any system with a preset time (eq. 26).
 
@@ -81,13 +81,15 @@ def list_mode_hotelling(
     SNR² it raises, or gives NaN under `jit`.
     """
     snr2, noise = _observer(system, background, signal, None, refinement)
-    if isinstance(background, Source):
-        return ListModeHotelling(snr2, system, signal, background + 0.5 * signal)
     return ListModeHotelling(snr2, system, *_sources(background, signal, noise))
 
 
 @eqx.filter_jit
-def _sources(background: Background, signal: Source, noise: Array) -> tuple[Source, Source]:
+def _sources(
+    background: Background | Source, signal: Source, noise: Array
+) -> tuple[Source, Source]:
+    if isinstance(background, Source):
+        return signal, background + 0.5 * signal
     return signal + background.fluctuation(-noise), background.mean() + 0.5 * signal
 
 
@@ -109,7 +111,7 @@ def binning_cost(
     signal: Source,
     bins: Bins,
     *,
-    refinement: float = 1.0,
+    refinement: float | None = None,
 ) -> BinningCost:
     """What the best linear observer loses to the histogram of `bin_events` with these `bins`.
 
@@ -125,19 +127,18 @@ def _observer(
     background: Background | Source,
     signal: Source,
     edges: Edges | None,
-    refinement: float,
+    refinement: float | None,
 ) -> tuple[Array, Array]:
     def integrate(finer: float) -> Integral:
         result = _integral(system, background, signal, edges, finer)
-        value = require(
-            ~(result.extra[1] > TOLERANCE * result.value),
-            result.value,
+        check(
+            result.extra[1],
             "The Hotelling solve did not converge: the photon noise is too small beside the "
             "background's variability. Enable float64, or use `lumpy_hotelling_snr2`.",
         )
-        return result._replace(value=value)
+        return result
 
-    result = refined(integrate, system, refinement, edges)
+    result = refined(integrate, system, signal, refinement, edges)
     return result.value, result.extra[0]
 
 
@@ -172,7 +173,9 @@ def _integral(
         return ((change - mimic(noise)) ** 2).sum() + (noise**2).sum()
 
     found = finds_signal(system, signal, refinement)
-    return Integral(snr2(1), snr2(COARSER), found, (noise, gap))
+    value = snr2(1)
+    converged = ~(gap > TOLERANCE * value)
+    return Integral(value, snr2(COARSER), found & converged, (noise, converged))
 
 
 def _solve(change: Array, mimic: Callable, shape: tuple[int, ...]) -> tuple[Array, Array]:

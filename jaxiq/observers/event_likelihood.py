@@ -17,7 +17,7 @@ from ..records import Estimate, InputError
 from ..systems.base import whole_number
 from ..systems.binning import Cells
 from ..systems.events import EventList
-from ..systems.listmode import ListModeSystem
+from ..systems.listmode import ListModeSystem, in_chunks
 from .event_quadrature import COARSER, Integral, finds_signal, refined, whitening
 
 __all__ = [
@@ -99,11 +99,19 @@ def _log_ratio(
     def log1p(ratio: Array) -> Array:
         return ratio - ratio**2 / 2 if weak else jnp.log1p(ratio)
 
-    change = jnp.where(events.mask, system.density(signal, events.attributes, additive=False), 0)
+    change, mean = system.response(signal), system.response(background)
+
+    def ratio(chunk: tuple[Array, Array]) -> Array:
+        rows, real = chunk
+        density = jnp.where(real, mean(rows) + system.additive_density, 1)
+        return jnp.where(real, change(rows), 0) / density
+
+    rows = events.attributes.reshape(-1, len(system.names)), events.mask.ravel()
+    ratios = in_chunks(ratio, rows, system.events_at_once(background + signal))
     expected = system.source_count(signal)
     if events.preset_counts:
         expected = events.count * log1p(expected / system.mean_count(background))
-    return log1p(change / _density(system, background, events)).sum(-1) - expected
+    return log1p(ratios.reshape(events.mask.shape)).sum(-1) - expected
 
 
 def known_background_snr2(
@@ -113,7 +121,7 @@ def known_background_snr2(
     *,
     weak_signal: bool = False,
     counts: ArrayLike | None = None,
-    refinement: float = 1.0,
+    refinement: float | None = None,
 ) -> Float[Array, ""]:
     """SNR² with the background known, by quadrature: ∫ s²/(b + s/2) for event densities s and b.
 
@@ -124,13 +132,15 @@ def known_background_snr2(
             reaches where the background is empty.
         counts: a preset number of events, in place of the system's preset time.
         refinement: multiplies the system's nodes per attribute. It rises by itself until a
-            coarser rule agrees to 0.2%. Under `jit` or `vmap` it cannot, and too few give NaN.
+            coarser rule agrees to 0.2%. Under `jit` or `vmap` it stays as given, 1 by default,
+            and too few nodes give NaN.
     """
     _check_known(background)
     counts = None if counts is None else physical("counts", counts)
     return refined(
         lambda finer: known_integral(system, background, signal, weak_signal, counts, finer),
         system,
+        signal,
         refinement,
     ).value
 

@@ -21,8 +21,6 @@ from .event_quadrature import COARSER, Integral, finds_signal, refined, whitenin
 __all__ = ["estimated_background_snr2", "high_count_snr2", "snr2_upper_bound"]
 
 _MOST_ENTRIES = 2**28
-# Averages start from this coarse a rule, since they pay for it with every background.
-_FIRST_REFINEMENT = 0.25
 # Keeps unused lumps, and lumps that all but coincide, from making the fit singular.
 _RIDGE = 1e-5
 
@@ -33,7 +31,7 @@ def estimated_background_snr2(
     signal: Source,
     *,
     unknown: Sequence[str] = ("centre_mm",),
-    refinement: float = 1.0,
+    refinement: float | None = None,
 ) -> Float[Array, ""]:
     """SNR² at high counts on this background, for an observer who must estimate its parameters.
 
@@ -47,7 +45,10 @@ def estimated_background_snr2(
             f"`unknown` must name fields of the {type(background).__name__}; got {unknown}."
         )
     return refined(
-        lambda finer: _projected(system, background, signal, unknown, finer), system, refinement
+        lambda finer: _projected(system, background, signal, unknown, finer),
+        system,
+        signal,
+        refinement,
     ).value
 
 
@@ -121,7 +122,7 @@ def _average(
         return Integral(each.value.mean(), each.coarse.mean(), each.found.all(), each.value)
 
     with np.errstate(invalid="ignore"):
-        values = refined(integrate, model[0], _FIRST_REFINEMENT).extra
+        values = refined(integrate, model[0], model[2], None).extra
     if np.isinf(values).any():
         return Estimate(np.inf, 0, np.inf, np.inf, f"{method}; some backgrounds are empty")
     return Estimate.from_samples(values, method)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..objects.parameters import known, physical, require
+from ..objects.parameters import check, known, physical, require
 from ..objects.sources import Source
 from ..records import InputError
 from ..systems.binning import MOST_CELLS, Cells, Edges, cell_nodes
@@ -41,24 +41,28 @@ def finds_signal(system: ListModeSystem, signal: Source, refinement: float) -> A
     return jnp.abs(Cells(system, None, refinement).of(size).sum() - count) <= 0.05 * count
 
 
+@jax.jit
+def _agreed(value: Array, coarse: Array, found: Array) -> Array:
+    return found & ((jnp.abs(value - coarse) <= TOLERANCE * value) | (value == coarse))
+
+
 def refined(
     integrate: Callable[[float], Integral],
     system: ListModeSystem,
-    refinement: float,
+    signal: Source,
+    refinement: float | None,
     edges: Edges | None = None,
 ) -> Integral:
     """Refine until the two rules agree. While tracing there is one try, and failure gives NaN."""
+    refinement = float(system.first_refinement(signal) if refinement is None else refinement)
     physical("refinement", refinement)
     while cell_nodes(system, edges, refinement) <= MOST_CELLS:
         result = integrate(refinement)
-        value, coarse = result.value, result.coarse
-        close = (jnp.abs(value - coarse) <= TOLERANCE * value) | (value == coarse)
-        agreed = close & result.found
+        agreed = _agreed(result.value, result.coarse, result.found)
         if known(agreed) is None or agreed:
-            return result._replace(value=require(agreed, value, ""))
-        require(
-            ~jnp.isnan(value),
-            value,
+            return result._replace(value=require(agreed, result.value, ""))
+        check(
+            ~jnp.isnan(result.value),
             "The mean event density is negative or not a number. Check that a cold signal stays "
             "above zero, that lumps fit their `slots` and `cells`, and that a PET blur is wide "
             "enough for its pixels and `samples_per_pixel`.",

@@ -1,5 +1,6 @@
 """MLEM from a list of events (Parra and Barrett 1998), on the same update as binned data."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -16,6 +17,8 @@ from .em import em_update, reciprocal
 
 __all__ = ["list_mode_mlem"]
 
+_MOST_WEIGHTS = 2**26
+
 
 def _filled(grid: PixelSource, image: Array) -> PixelSource:
     return eqx.tree_at(lambda source: source.values, grid, image)
@@ -24,17 +27,31 @@ def _filled(grid: PixelSource, image: Array) -> PixelSource:
 class _AtEvents(System):
     """An image's event density at each event of one list."""
 
-    system: ListModeSystem
-    grid: PixelSource
-    attributes: Array
-    shape: tuple[int, ...] = eqx.field(static=True)
-    spacing_mm: tuple[float, ...] = eqx.field(static=True, default=())
+    linear: Callable
+    transposed: Callable
+    shape: tuple[int, ...]
+    spacing_mm: tuple[float, ...] = ()
 
     def project(self, image: Array) -> Array:
-        return self.system.density(_filled(self.grid, image), self.attributes, additive=False)
+        return self.linear(image)
 
     def backproject(self, data: Array) -> Array:
-        return jax.vjp(lambda image: self.project(image), self.grid.values)[1](data)[0]
+        return self.transposed(data)[0]
+
+
+def _at_events(system: ListModeSystem, grid: PixelSource, attributes: Array) -> _AtEvents:
+    """Each event's weights are computed once if they fit in memory, and else at every use."""
+
+    def at_once(image: Array) -> Array:
+        return system.response(_filled(grid, image))(attributes)
+
+    def in_chunks(image: Array) -> Array:
+        return system.density(_filled(grid, image), attributes, additive=False)
+
+    weights = jax.eval_shape(lambda: jax.tree.leaves(jax.vjp(at_once, grid.values)[1]))
+    density = at_once if sum(leaf.size for leaf in weights) <= _MOST_WEIGHTS else in_chunks
+    linear, transposed = jax.linearize(density, grid.values)[1], jax.vjp(density, grid.values)[1]
+    return _AtEvents(linear, transposed, grid.values.shape)
 
 
 def list_mode_mlem(
@@ -70,7 +87,7 @@ def _reconstruct(
     def one(events: EventList) -> PixelSource:
         if jnp.ndim(events.count):
             return jax.lax.map(one, events)
-        at_events = _AtEvents(system, grid, events.attributes, grid.values.shape)
+        at_events = _at_events(system, grid, events.attributes)
         data, additive = events.mask.astype(float), system.additive_density
 
         def update(image: Array, _: None) -> tuple[Array, None]:

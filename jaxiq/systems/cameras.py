@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
-from ..objects.parameters import physical, require
-from ..objects.sources import Source, normal_density, normal_shares
+from ..objects.parameters import known, physical, require
+from ..objects.sources import Source, normal_density, normal_shares, to_normal
 from ..records import InputError
+from .base import is_traced
 from .blur import FWHM_PER_SIGMA
 from .collimator import Collimator
 from .listmode import ListModeSystem, Rule
@@ -109,6 +110,16 @@ class PlanarCamera(ListModeSystem):
     def nodes(self) -> tuple[int, ...]:
         return 256, 256
 
+    def first_refinement(self, signal: Source) -> float:
+        sizes = [self.side_mm, self.optics_sigma_mm, self.detector_sigma_mm]
+        widths = [known(getattr(part, "sigma_mm", 0.0)) for part in signal.parts]
+        if is_traced(sizes) or any(width is None for width in widths):
+            return 1.0
+        side, *blurs = map(float, sizes)
+        width = math.hypot(min(np.min(width) for width in widths), *blurs)  # pyright: ignore[reportCallIssue, reportArgumentType]
+        # 4 nodes to a width, in powers of 2 so that like problems share a compilation.
+        return 2.0 ** np.clip(math.ceil(math.log2(side / 64 / width)), -2, 2) if width else 1.0
+
     def response(self, source: Source) -> Callable[[Array], Array]:
         return lambda points: self.exposure_s * source.at(points, self.blur_variance)
 
@@ -119,9 +130,8 @@ class PlanarCamera(ListModeSystem):
         edges = self.bounds[0]
         return self.exposure_s * source.within(edges, edges, self.blur_variance)[0, 0]
 
-    def detect(self, key: PRNGKeyArray, point_mm: Array) -> tuple[Array, Array]:
-        error = jnp.sqrt(self.blur_variance) * jax.random.normal(key, (2,))
-        return point_mm + error, jnp.array(True)
+    def detect(self, points_mm: Array, uniforms: Array) -> tuple[Array, ArrayLike]:
+        return points_mm + jnp.sqrt(self.blur_variance) * to_normal(uniforms[:, :2]), 1.0
 
 
 class SpectralCamera(ListModeSystem):
@@ -256,15 +266,13 @@ class SpectralCamera(ListModeSystem):
         ]
         return self._effective_time_s * sum(rates)
 
-    def detect(self, key: PRNGKeyArray, point_mm: Array) -> tuple[Array, Array]:
-        keys = jax.random.split(key)
-        kind, loss, moment = jax.random.uniform(keys[0], (3,))
-        errors = jax.random.normal(keys[1], (3,))
+    def detect(self, points_mm: Array, uniforms: Array) -> tuple[Array, ArrayLike]:
+        errors, (kind, loss, moment) = to_normal(uniforms[:, :3]), uniforms[:, 3:6].T
         scattered, ends = kind < self.scatter_fraction, self._scatter_kev
         blur = self.camera.blur_variance + scattered * self.scatter_sigma_mm**2
         energy = ends[1] - scattered * loss * (ends[1] - ends[0])
         rate = self._decay_per_s
         time = -jnp.log1p(-moment * rate * self._effective_time_s) / rate
-        found = point_mm + jnp.sqrt(blur) * errors[:2]
-        energy += jnp.sqrt(self._energy_variance) * errors[2]
-        return jnp.hstack([found, energy, time]), jnp.array(True)
+        found = points_mm + jnp.sqrt(blur)[:, None] * errors[:, :2]
+        energy += jnp.sqrt(self._energy_variance) * errors[:, 2]
+        return jnp.column_stack([found, energy, time]), 1.0

@@ -23,7 +23,7 @@ def capacity_for(count: float) -> int:
             "Check the rates and the time, or split the list."
         )
     power = 1 << max(int(np.ceil(count)) - 1, 15).bit_length()
-    step = power if power <= 2**16 else power // 8
+    step = power if power <= 2**14 else power // 8
     return step * max(int(np.ceil(count / step)), 1)
 
 

@@ -10,12 +10,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jax.extend.random import threefry_2x32
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy.special import roots_legendre
 
-from ..objects.parameters import known, require
-from ..objects.sources import Source
+from ..objects.parameters import check, known
+from ..objects.sources import PixelSource, Source
 from ..records import InputError
+from .base import as_floats
 from .events import EventList, capacity_for, padded
 from .poisson import poisson_counts
 
@@ -24,7 +26,7 @@ __all__ = ["ListModeSystem"]
 Rule = tuple[Array, Array]
 """The nodes and weights of a quadrature along one attribute."""
 
-_CHUNK = 4096
+_PHOTONS_AT_ONCE = 32_768
 _MOST_ROUNDS = 10_000
 
 
@@ -41,14 +43,19 @@ def gauss_rule(edges: Array, nodes: int) -> Rule:
     return (edges[:-1, None] + widths * points).ravel(), (widths * weights).ravel()
 
 
-def in_chunks(function: Callable[[Array], Array], rows: Array, size: int = _CHUNK) -> Array:
-    """Apply a function of a stack of rows with a working memory, gradient's too, of one chunk."""
-    count = len(rows)
+def in_chunks(function: Callable[[Any], Array], rows: Any, size: int) -> Array:
+    """Apply a function of stacks of rows with a working memory, gradient's too, of one chunk."""
+    count = len(jax.tree.leaves(rows)[0])
     if count <= size:
         return function(rows)
-    filler = jnp.broadcast_to(rows[:1], (-count % size, *rows.shape[1:]))
-    chunks = jnp.concatenate([rows, filler]).reshape(-1, size, *rows.shape[1:])
-    results = jax.lax.map(jax.checkpoint(function), chunks)  # pyright: ignore[reportPrivateImportUsage]
+    chunks = -(-count // size)
+    size = -(-count // chunks)
+
+    def split(stack: Array) -> Array:
+        filler = jnp.broadcast_to(stack[:1], (chunks * size - count, *stack.shape[1:]))
+        return jnp.concatenate([stack, filler]).reshape(chunks, size, *stack.shape[1:])
+
+    results = jax.lax.map(jax.checkpoint(function), jax.tree.map(split, rows))  # pyright: ignore[reportPrivateImportUsage]
     return results.reshape(-1, *results.shape[2:])[:count]
 
 
@@ -81,8 +88,13 @@ class ListModeSystem(eqx.Module):
         """
 
     @abc.abstractmethod
-    def detect(self, key: PRNGKeyArray, point_mm: Float[Array, "2"]) -> tuple[Array, Array]:
-        """The estimated attributes of a photon from this point, and whether it survived."""
+    def detect(
+        self, points_mm: Float[Array, "n 2"], uniforms: Float[Array, "n k"]
+    ) -> tuple[Float[Array, "n attributes"], ArrayLike]:
+        """The estimated attributes of photons from these points, and their chance to survive.
+
+        Each photon has 2 more `uniforms`, in [0, 1), than it has attributes.
+        """
 
     @property
     def additive_count(self) -> Float[Array, ""]:
@@ -95,6 +107,14 @@ class ListModeSystem(eqx.Module):
         volume = jnp.diff(self.bounds).prod()
         return self.additive_count / jnp.where(volume > 0, volume, 1)
 
+    def events_at_once(self, source: Source) -> int:
+        """How many events `response` should take in one call."""
+        return 2048 if any(isinstance(part, PixelSource) for part in source.parts) else 65_536
+
+    def first_refinement(self, signal: Source) -> float:
+        """The factor on `nodes` from which an integral for this signal should start."""
+        return 1.0
+
     def rule(self, axis: int, refinement: float = 1.0) -> Rule:
         """The quadrature along one attribute."""
         return gauss_rule(self.bounds[axis], math.ceil(self.nodes[axis] * refinement))
@@ -102,8 +122,7 @@ class ListModeSystem(eqx.Module):
     def response_on_grid(self, source: Source, axes: Sequence[Array]) -> Array:
         """`response` at every combination of the attributes' values, an axis to each."""
         grid = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), -1)
-        rows = grid.reshape(-1, len(axes))
-        return in_chunks(self.response(source), rows).reshape(grid.shape[:-1])
+        return self.density(source, grid, additive=False)
 
     def source_count(self, source: Source) -> Float[Array, ""]:
         """The mean number of events from the source alone (eq. 5)."""
@@ -122,7 +141,8 @@ class ListModeSystem(eqx.Module):
         Without `additive`, only the source's own events count.
         """
         attributes = jnp.asarray(attributes, float)
-        values = in_chunks(self.response(source), attributes.reshape(-1, attributes.shape[-1]))
+        rows = attributes.reshape(-1, attributes.shape[-1])
+        values = in_chunks(self.response(source), rows, self.events_at_once(source))
         values = values.reshape(attributes.shape[:-1])
         return values + self.additive_density if additive else values
 
@@ -192,24 +212,20 @@ class ListModeSystem(eqx.Module):
         if counts is not None and (counts < 0 or counts != int(counts)):
             raise InputError(f"counts must be a whole number, at least 0; got {counts}.")
         system, source = _without_gradient((self, source))
-        count = sample_count(key, system, source) if counts is None else jnp.asarray(float(counts))
+        count = sample_count(key, system, source) if counts is None else as_floats(counts)
         if capacity is None:
             needed = known(count) if counts is None else counts
             if needed is None:
                 raise InputError("Under `jit` or `vmap`, give `capacity`: the longest list.")
             capacity = capacity_for(np.nan_to_num(needed, nan=0).clip(0))
-        attributes, valid = _draw(key, system, source, count, capacity)
-        attributes = require(
-            ~(count > capacity), attributes, f"The list overflows its capacity of {capacity}."
-        )
-        attributes = require(
+        attributes, length, valid, fits = _draw(key, system, source, count, capacity)
+        check(fits, f"The list overflows its capacity of {capacity}.")
+        check(
             valid,
-            attributes,
             "The source cannot be sampled: it is negative somewhere, or the system sees none of "
             "it. Check that a cold signal or a Gaussian field stays above zero.",
         )
-        count = jnp.where(valid & (count <= capacity), count, capacity).astype(int)
-        return EventList(attributes, count, counts is not None)
+        return EventList(attributes, length, counts is not None)
 
 
 @eqx.filter_custom_jvp
@@ -231,15 +247,28 @@ def sample_count(key: PRNGKeyArray, system: ListModeSystem, source: Source) -> A
     return poisson_counts(jax.random.split(key)[0], system.mean_count(source))
 
 
+def _uniforms(key: PRNGKeyArray, numbers: Array, count: int) -> Array:
+    """(photons, count) numbers in [0, 1), from both words of each Threefry hash."""
+    seeds = jax.random.bits(key, (count // 2, 2), jnp.uint32)
+    counters = jnp.concatenate([numbers, jnp.zeros_like(numbers)])
+    words = jax.vmap(lambda seed: threefry_2x32(seed, counters))(seeds).reshape(count, -1)
+    return ((words >> 9).astype(float) * 2.0**-23).T
+
+
 @eqx.filter_jit
 def _draw(
     key: PRNGKeyArray, system: ListModeSystem, source: Source, count: Array, capacity: int
-) -> tuple[Array, Array]:
-    """Independent events by rejection, and whether the source allowed it."""
-    key = jax.random.split(key)[1]
+) -> tuple[Array, Array, Array, Array]:
+    """Events by rejection, their number, whether the source allowed it and whether they fit.
+
+    Photon i depends only on the key and i, so the capacity does not change the events.
+    """
+    key, bounds = jax.random.split(key)[1], system.bounds
     wanted = jnp.clip(count, 0, capacity).astype(int)
-    positive, bounds, size = source.positive(), system.bounds, min(capacity, _CHUNK)
+    positive, size = source.positive(), min(capacity, _PHOTONS_AT_ONCE)
     signed = jnp.stack([(part.positive().total_per_s > part.total_per_s) for part in source.parts])
+    detected = system.source_count(source)
+    total = detected + system.additive_count
 
     def keep_share(points: Array) -> Array:
         ceiling = positive.at(points)
@@ -248,35 +277,28 @@ def _draw(
     def round_of_photons(state: tuple) -> tuple:
         rows, filled, rounds, valid = state
         numbers = rounds * size + jnp.arange(size, dtype=jnp.uint32)
-        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(
-            numbers
-        )
-        points = jax.vmap(positive.draw)(keys[:, 0])
+        uniforms = _uniforms(key, numbers, 10 + 2 * len(bounds))
+        points = positive.emit(uniforms[:, 2:8])
         # Negative terms, such as a cold lesion, thin the emissions of the positive ones.
         share = jax.lax.cond(signed.any(), keep_share, lambda _: jnp.ones(size), points)
-        found, survived = jax.vmap(system.detect)(keys[:, 1], points)
-        kept = survived & system.inside(found) & (jax.vmap(jax.random.uniform)(keys[:, 2]) < share)
+        found, survival = system.detect(points, uniforms[:, 8 : -len(bounds)])
+        kept = system.inside(found) & (uniforms[:, 0] < share * survival) | (detected == 0)
+        # Each place in the list goes to an additive event with the same chance.
+        luck = uniforms[:, 1:2] * total
+        additive = bounds[:, 0] + jnp.diff(bounds)[:, 0] * uniforms[:, -len(bounds) :]
+        found = jnp.where(luck < system.additive_count, additive, found)
         places = filled + jnp.cumsum(kept) - 1
-        rows = rows.at[jnp.where(kept, places, capacity)].set(found, mode="drop")
+        rows = rows.at[jnp.where(kept & (places < wanted), places, capacity)].set(
+            found, mode="drop"
+        )
         return rows, filled + kept.sum(), rounds + 1, valid & (share > -1e-3).all()
-
-    detected = system.source_count(source)
 
     def unfinished(state: tuple) -> Array:
         _, filled, rounds, valid = state
-        return (filled < wanted) & valid & (detected > 0) & (rounds < _MOST_ROUNDS + filled)
+        return (filled < wanted) & valid & (rounds < _MOST_ROUNDS + filled)
 
-    start = jnp.zeros((capacity, len(bounds))), jnp.zeros((), int), jnp.uint32(0), jnp.array(True)
+    possible = (detected >= 0) & ((total > 0) | (count == 0))
+    start = jnp.zeros((capacity, len(bounds))), jnp.zeros((), int), jnp.uint32(0), possible
     rows, filled, _, valid = jax.lax.while_loop(unfinished, round_of_photons, start)
-    only_additive = (detected == 0) & (system.additive_count > 0)
-    valid &= ((filled >= wanted) | only_additive) & (detected >= 0) & (count >= 0)
-
-    def with_additive(rows: Array) -> Array:
-        uniform = jax.random.uniform(
-            jax.random.fold_in(key, 2**32 - 1), (capacity, len(bounds) + 1)
-        )
-        additive = uniform[:, :1] * (detected + system.additive_count) < system.additive_count
-        return jnp.where(additive, bounds[:, 0] + uniform[:, 1:] * jnp.diff(bounds)[:, 0], rows)
-
-    rows = jax.lax.cond(system.additive_count > 0, with_additive, lambda rows: rows, rows)
-    return jnp.where(jnp.arange(capacity)[:, None] < wanted, rows, 0), valid
+    valid, fits = valid & (filled >= wanted) & (count >= 0), ~(count > capacity)
+    return jnp.where(valid & fits, rows, jnp.nan), jnp.where(valid, wanted, capacity), valid, fits

@@ -1,16 +1,26 @@
 """A 2-D PET scanner that records a list of lines, with time of flight."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float
 
 from ..objects.parameters import physical, require
-from ..objects.sources import GaussianSource, PixelSource, Source, normal_density, normal_shares
+from ..objects.sources import (
+    GaussianSource,
+    PixelSource,
+    Source,
+    normal_density,
+    normal_shares,
+    sum_terms,
+    to_normal,
+)
 from ..records import InputError
 from .base import whole_number
 from .blur import FWHM_PER_SIGMA
@@ -19,11 +29,44 @@ from .pet import MM_PER_PS
 
 __all__ = ["ListModePET"]
 
-Terms = Callable[[Array, Array], tuple[Array, Array, ArrayLike]]
-"""From lines (angle, offset) to a source along them, as Gaussians: weights, centres, variances."""
-
 _TRANSMISSION_ANGLES = 180
-_ANGLES_AT_ONCE = 8
+_ANGLES_AT_ONCE = 64
+
+
+class _Terms(NamedTuple):
+    """A source along lines, as a sum of Gaussians in the position.
+
+    `term(item, cos, sin, offset)` gives the weight, centre and variance of one of `items`.
+    """
+
+    term: Callable
+    items: Any
+
+    def on_grid(self, angles_deg: Array, offsets_mm: Array, kernel: Callable) -> Array:
+        """(angle, offset, k): the terms, weighted by `kernel(centre, variance)`, (angle, k)."""
+
+        def views(angles_deg: Array) -> Array:
+            shape = len(angles_deg), len(offsets_mm)
+            cos, sin = (part[:, None] for part in _direction(angles_deg))
+            lines = [jnp.broadcast_to(part, shape).ravel() for part in (cos, sin, offsets_mm)]
+
+            def step(item: Any) -> tuple[Array, Array]:
+                _, centre, variance = self.term(item, cos, sin, 0.0)
+                weight = self.term(item, *lines)[0].reshape(shape)
+                return weight, kernel(jnp.broadcast_to(centre, cos.shape), variance)
+
+            weights, kernels = jax.lax.map(step, self.items)
+            return jnp.einsum("tao,tak->aok", weights, kernels, precision="highest")
+
+        return in_chunks(views, angles_deg, _ANGLES_AT_ONCE)
+
+
+def _direction(angles_deg: Array) -> tuple[Array, Array]:
+    return jnp.cos(jnp.radians(angles_deg)), jnp.sin(jnp.radians(angles_deg))
+
+
+def _whole_line(centres: Array, variances: Array) -> Array:
+    return jnp.ones_like(centres)
 
 
 def _bilinear(table: Array, row: Array, column: Array) -> Array:
@@ -31,7 +74,7 @@ def _bilinear(table: Array, row: Array, column: Array) -> Array:
     height, width = table.shape
     row, column = jnp.clip(row, 0, height - 1), jnp.clip(column, 0, width - 1)
     top, left = jnp.minimum(jnp.floor(row), height - 2), jnp.minimum(jnp.floor(column), width - 2)
-    index = top.astype(jnp.uint32) * width + left.astype(jnp.uint32)
+    index = (top.astype(jnp.int32) * width + left.astype(jnp.int32)).astype(jnp.uint32)
     a, b, c, d = (
         table.ravel().at[index + step].get(mode="promise_in_bounds")
         for step in (0, 1, width, width + 1)
@@ -40,19 +83,17 @@ def _bilinear(table: Array, row: Array, column: Array) -> Array:
     return (1 - down) * ((1 - right) * a + right * b) + down * ((1 - right) * c + right * d)
 
 
-def _gaussian_terms(source: GaussianSource, blur_variance: Array) -> Terms:
-    x, y = source.centre_mm.T[..., None]
-    variance = source.sigma_mm[:, None] ** 2 + blur_variance
-
-    def terms(angle: Array, offset: Array) -> tuple[Array, Array, Array]:
-        cos, sin = jnp.cos(angle), jnp.sin(angle)
+def _gaussian_terms(source: GaussianSource, blur_variance: Array) -> _Terms:
+    def term(gaussian: tuple, cos: Array, sin: Array, offset: Array) -> tuple:
+        rate, variance, x, y = gaussian
         across = normal_density(offset - x * cos - y * sin, variance)
-        return source.rate_per_s[:, None] * across, y * cos - x * sin, variance
+        return rate * across, y * cos - x * sin, variance
 
-    return terms
+    variances = source.sigma_mm**2 + blur_variance
+    return _Terms(term, (source.rate_per_s, variances, *source.centre_mm.T))
 
 
-def _pixel_terms(source: PixelSource, blur_variance: ArrayLike, samples_per_pixel: int) -> Terms:
+def _pixel_terms(source: PixelSource, blur_variance: ArrayLike, samples_per_pixel: int) -> _Terms:
     """Steps along each line, through the blurred image tabulated on a finer grid."""
     sigma, pixel = jax.lax.stop_gradient(
         (jnp.sqrt(source.sigma_mm**2 + blur_variance), source.pixel_mm)
@@ -65,7 +106,6 @@ def _pixel_terms(source: PixelSource, blur_variance: ArrayLike, samples_per_pixe
     table = jnp.pad(source.on_grid(y * dy, x * dx, blur_variance - dy * dx / 6), 1)
     steps = math.ceil(samples_per_pixel * math.hypot(*shape)) + 12
     step = (math.hypot(*shape) * pixel + margin) / steps
-    along = (jnp.arange(steps)[:, None] - (steps - 1) / 2) * step
     table *= require(
         FWHM_PER_SIGMA * sigma * samples_per_pixel >= 0.8 * pixel,
         step,
@@ -73,22 +113,19 @@ def _pixel_terms(source: PixelSource, blur_variance: ArrayLike, samples_per_pixe
         "least 0.8 pixels. Raise `samples_per_pixel`.",
     )
 
-    def terms(angle: Array, offset: Array) -> tuple[Array, Array, float]:
-        # The barrier keeps XLA from computing the sine and cosine again at every step.
-        cos, sin = jax.lax.optimization_barrier((jnp.cos(angle), jnp.sin(angle)))
+    def term(along: Array, cos: Array, sin: Array, offset: Array) -> tuple:
         row = (offset * sin + along * cos) / dy + (sizes[0] + 1) / 2
         column = (offset * cos - along * sin) / dx + (sizes[1] + 1) / 2
         return _bilinear(table, row, column), along, 0.0
 
-    return terms
+    return _Terms(term, (jnp.arange(steps) - (steps - 1) / 2) * step)
 
 
 @eqx.filter_jit
 def _transmission(attenuation: PixelSource, offsets_mm: Array) -> Array:
     terms = _pixel_terms(attenuation, (attenuation.pixel_mm / 2) ** 2, 1)
-    angles = jnp.linspace(0, math.pi, _TRANSMISSION_ANGLES + 1)
-    integrals = jax.vmap(lambda angle: terms(angle, offsets_mm)[0].sum(0))
-    return jnp.exp(-0.1 * in_chunks(integrals, angles, _ANGLES_AT_ONCE))
+    angles = jnp.linspace(0, 180, _TRANSMISSION_ANGLES + 1)
+    return jnp.exp(-0.1 * terms.on_grid(angles, offsets_mm, _whole_line)[..., 0])
 
 
 class ListModePET(ListModeSystem):
@@ -212,8 +249,7 @@ class ListModePET(ListModeSystem):
         )
         return _bilinear(self.transmission, angle * _TRANSMISSION_ANGLES, offset * self.nodes[1])
 
-    def _along_lines(self, source: Source, blur_variance: Array) -> Callable:
-        """`integrate(angle_deg, offset_mm, collect)`, which sums `collect` of each part's terms."""
+    def _terms(self, source: Source, blur_variance: Array) -> list[_Terms]:
         parts = []
         for part in source.parts:
             if isinstance(part, GaussianSource):
@@ -222,52 +258,49 @@ class ListModePET(ListModeSystem):
                 parts.append(_pixel_terms(part, blur_variance, self.samples_per_pixel))
             else:
                 raise InputError(f"PET sees Gaussians and pixels, not a {type(part).__name__}.")
+        return parts
 
-        def integrate(angle_deg: Array, offset_mm: Array, collect: Callable) -> Array:
-            total = sum(collect(*terms(jnp.radians(angle_deg), offset_mm)) for terms in parts)
-            return (
-                self.time_s * self.sensitivity / 180 * self._survival(angle_deg, offset_mm) * total
-            )
-
-        return integrate
+    def _scale(self, angle_deg: Array, offset_mm: Array) -> Array:
+        return self.time_s * self.sensitivity / 180 * self._survival(angle_deg, offset_mm)
 
     def _timing(self, position_mm: Array, centres: Array, variances: Array) -> Array:
+        if self.tof_fwhm_ps is None:
+            return _whole_line(centres, variances)
         return normal_density(position_mm - centres, variances + self._timing_variance)
 
+    def _recorded(self, centres: Array, variances: Array) -> Array:
+        if self.tof_fwhm_ps is None:
+            return _whole_line(centres, variances)
+        return normal_shares(self.bounds[2] - centres, variances + self._timing_variance)
+
+    def events_at_once(self, source: Source) -> int:
+        return 32_768
+
     def response(self, source: Source) -> Callable[[Array], Array]:
-        integrate = self._along_lines(source, self._blur_variance)
+        parts = self._terms(source, self._blur_variance)
 
         def density(events: Array) -> Array:
-            def collect(weights: Array, centres: Array, variances: Array) -> Array:
-                if self.tof_fwhm_ps is not None:
-                    weights *= self._timing(events[:, 2], centres, variances)
-                return weights.sum(0)
+            angle, offset, position = events[:, 0], events[:, 1], events[:, -1]
+            lines = *_direction(angle), offset
 
-            return integrate(events[:, 0], events[:, 1], collect)
+            def integral(terms: _Terms) -> Array:
+                def step(item: Any) -> Array:
+                    weight, centre, variance = terms.term(item, *lines)
+                    return weight * self._timing(position, centre, variance)
+
+                return sum_terms(step, terms.items, len(events), 1)
+
+            return self._scale(angle, offset) * sum(map(integral, parts))
 
         return density
 
     def _views(self, source: Source, blur: Array, axes: Sequence[Array], kernel: Callable) -> Array:
-        """(angle, offset, k), where `kernel(centres, variances)` gives (terms, k) weights."""
-        integrate = self._along_lines(source, blur)
-
-        def collect(weights: Array, centres: Array, variances: Array) -> Array:
-            return jnp.matmul(kernel(centres, variances).T, weights, precision="highest")
-
-        views = jax.vmap(lambda angle: integrate(angle, axes[1], collect).T)
-        return in_chunks(views, axes[0], _ANGLES_AT_ONCE)
+        views = sum(terms.on_grid(axes[0], axes[1], kernel) for terms in self._terms(source, blur))
+        return self._scale(axes[0][:, None, None], axes[1][:, None]) * views
 
     def response_on_grid(self, source: Source, axes: Sequence[Array]) -> Array:
-        if self.tof_fwhm_ps is None:
-            return self._views(source, self._blur_variance, axes, self._recorded)[..., 0]
-        return self._views(
-            source, self._blur_variance, axes, lambda *terms: self._timing(axes[2], *terms)
-        )
-
-    def _recorded(self, centres: Array, variances: Array) -> Array:
-        if self.tof_fwhm_ps is None:
-            return jnp.ones_like(centres)
-        return normal_shares(self.bounds[2] - centres, variances + self._timing_variance)
+        timing = functools.partial(self._timing, axes[-1])
+        return self._views(source, self._blur_variance, axes, timing).reshape([*map(len, axes)])
 
     def source_count(self, source: Source) -> Array:
         (angles, arcs), (offsets, widths) = self.rule(0, 2), self.rule(1, 2)
@@ -277,11 +310,10 @@ class ListModePET(ListModeSystem):
             self._views(source, blur, (angles, offsets), self._recorded).sum() * arcs[0] * widths[0]
         )
 
-    def detect(self, key: PRNGKeyArray, point_mm: Array) -> tuple[Array, Array]:
-        keys = jax.random.split(key)
-        (turn, chance), errors = jax.random.uniform(keys[0], (2,)), jax.random.normal(keys[1], (2,))
-        (x, y), cos, sin = point_mm, jnp.cos(math.pi * turn), jnp.sin(math.pi * turn)
+    def detect(self, points_mm: Array, uniforms: Array) -> tuple[Array, ArrayLike]:
+        errors, turn = to_normal(uniforms[:, :2]).T, uniforms[:, 2]
+        (x, y), (cos, sin) = points_mm.T, _direction(180 * turn)
         offset = x * cos + y * sin + jnp.sqrt(self._blur_variance) * errors[0]
         spread = jnp.sqrt(self._blur_variance + self._timing_variance)
-        found = jnp.stack([180 * turn, offset, y * cos - x * sin + spread * errors[1]])
-        return found[: len(self.names)], chance < self._survival(found[0], offset)
+        columns = 180 * turn, offset, y * cos - x * sin + spread * errors[1]
+        return jnp.stack(columns[: len(self.names)], 1), self._survival(180 * turn, offset)
