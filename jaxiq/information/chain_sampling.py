@@ -10,7 +10,7 @@ A long chain is cut into a head and windows. A window's filter starts one window
 ignorant of the level there and once told it, and the truth lies between the two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -34,7 +34,7 @@ class _Stretch(NamedTuple):
     prior: np.ndarray
     skipped: int
     pixels: int
-    factors: tuple[float, float, float]
+    factors: tuple[float, ...]
 
 
 def _filter(key: PRNGKeyArray, channel: Array, paths: tuple, skipped: Any, pixels: Any) -> tuple:
@@ -201,7 +201,8 @@ def simulate(
     source = source_entropy(chain, length)
     longer = source_entropy(chain, length + 1) * (1 + 1 / length)
     # Doubt about the last level can be so rare that no path met it.
-    unseen = 3 * np.log2(levels) / (groups * max(16, levels)) * (1 / length)
+    rare = 3 / (groups * max(16, levels))
+    unseen = rare * np.log2(levels) * (1 / length)
     method = f"sampled: forward filter on simulated counts, in windows of {window} pixels"
     gain, kept = sums[:, :, 0], longer - sums[:, :, 1:].sum(2)
     by_gain, by_loss = spanning(gain, method), spanning(kept, method, unseen)
@@ -210,5 +211,12 @@ def simulate(
         estimate, values, signs = by_loss, kept, (0, -1, -1)
     else:
         estimate, values, signs = by_gain, gain, (1, 0, 0)
+    # So can a photon in very dim light, and then the paths all agree and show no error.
+    least = min(rare, 1e-3) * abs(estimate.value)
+    low, high = (
+        min(estimate.low, estimate.value - least),
+        max(estimate.high, estimate.value + least),
+    )
+    estimate = replace(estimate, low=low, high=high)
     runs = [run._replace(weights=run.weights * signs) for run in runs]
     return Simulation(estimate, np.ptp(values.mean(0)), groups, channel, runs)

@@ -153,7 +153,7 @@ def _converged(
     for size in [window] if window else [*_WINDOWS, *whole]:
         simulation = simulate(key, chain, channel, length, size, group_count(channel, length, size))
         estimate = simulation.estimate
-        if simulation.gap <= estimate.standard_error or _tight(estimate):
+        if simulation.gap <= max(estimate.standard_error, _TOLERANCE * estimate.high + _ROUNDING):
             break
     coarseness = np.ptp(estimate.interval) / (2 * _PRECISION * abs(estimate.high) + _ROUNDING)
     groups = group_count(channel, length, size, np.clip(coarseness**2, 1, _MOST_EFFORT))

@@ -14,6 +14,8 @@ Each is run both ways. A field that lags behind errs one way going and the other
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +75,8 @@ def _vary_coupling(
 
         starts = jnp.stack([lattice.split(free.astype(jnp.uint8)), truth])
         turns = jax.random.split(key), starts, jnp.stack([rising[1:], rising[-2::-1]])
-        return jax.lax.map(lambda turn: _run(*turn, sweep, lattice.equal_pairs)[1], turns)
+        run = partial(_run, sweep=sweep, measure=lattice.equal_pairs)
+        return jax.lax.map(lambda turn: run(*turn)[1], turns)
 
     given = lattice.split(counts), jnp.log(channel).astype(jnp.float32)
     free = both_ways(keys[0], random_levels(keys[1], lattice))
@@ -110,7 +113,7 @@ def _vary_pull(
     return jax.lax.map(there_and_back, tables).reshape(4, sweeps)
 
 
-def _along(key: PRNGKeyArray, level: Array, path: Callable, *model: Array) -> tuple[Array, Array]:
+def _along(key: PRNGKeyArray, level: Array, path: Callable, *model: Any) -> tuple[Array, Array]:
     first, second = jax.random.split(key)
     truth, counts, equal = _sample(first, level, *model)
     return equal, path(second, truth, counts, *model)

@@ -66,7 +66,7 @@ def neighbourhood_information(
         turns = random.permutation(len(patches))[:, None] % levels
         tallies.append(_tally(((patches + turns) % levels).T, table))
 
-    total = sum(tallies)
+    total = np.sum(tallies, 0)
     plain = _entropies(total, len(y))
     left_out = np.array([_entropies(total - tally, len(y)) for tally in tallies])
     corrected = len(tallies) * plain - (len(tallies) - 1) * left_out.mean(0)

@@ -77,7 +77,7 @@ class IsingField(eqx.Module):
             whole_number(count, "count"),
             self,
             np.asarray(whole_number(sweeps, "sweeps", 0), np.int32),
-            bytes_each=16 * np.prod(self.lattice.shape),
+            bytes_each=16.0 * float(np.prod(self.lattice.shape)),
             label="fields",
         )
 

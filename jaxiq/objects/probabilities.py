@@ -11,7 +11,7 @@ from ..records import InputError
 
 def is_traced(*arrays: Any) -> bool:
     """Whether a JAX transformation is following any of these."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays))
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays))  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def namespace(*arrays: Any) -> Any:

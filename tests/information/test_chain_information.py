@@ -132,6 +132,7 @@ slow = pytest.mark.validate
         pytest.param(sticky(1e-2), 0.3, 12_345, 2e-3, marks=slow),
         pytest.param(sticky(1e-4), 0.01, 10**6, 1e-2, marks=slow),
         pytest.param(sticky(1e-12), 0.5, 10**6, 1e-3, marks=slow),
+        pytest.param(PAPER, 1e-7, 300, 2e-3, marks=slow),
         pytest.param(ABSORBING, 0.2, 10**6, 1e-2, marks=slow),
         pytest.param(TWO_CLASSES, 0.2, 10**6, 5e-3, marks=slow),
     ],

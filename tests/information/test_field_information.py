@@ -123,6 +123,16 @@ def test_the_neighbourhood_estimate_is_right_where_the_neighbourhood_is_the_fiel
     assert naive > 10 * abs(found.source_entropy_bits - exact.source_entropy_bits)
 
 
+@pytest.mark.validate
+def test_the_neighbourhood_estimate_is_off_on_a_larger_field():
+    field = IsingField(-1.0, (3, 4), 4)
+    exact = field_information(field, limited(4)).normalized
+    found = neighbourhood_information(field, exact_samples(field, 100_000, 0), limited(4))
+    print(exact, found)
+    assert not covers(found.normalized_estimate, exact)
+    assert found.normalized == pytest.approx(exact, rel=0.15)
+
+
 @pytest.mark.parametrize("order", [1, 2])
 def test_the_neighbourhood_estimate_of_independent_pixels(order):
     images = np.random.default_rng(0).integers(8, size=(10, 100, 100))
