@@ -128,6 +128,10 @@ def _entry(values: Array, *indices: Array) -> Array:
     return values
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> Array:
     def add_terms(number: Array, step: Array, sums: Array) -> Array:
         indices = _entry(table.indices, number, step)
@@ -159,7 +163,7 @@ def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> 
 
     # XLA runs independent loops on separate cores. Splitting each step among them gains little,
     # because the sums then travel between the cores' caches.
-    blocks, cores = len(table.steps), (os.cpu_count() or 1) // jax.local_device_count()
+    blocks, cores = len(table.steps), _cores() // jax.local_device_count()
     work = table.indices.size * zeros.size // table.indices.shape[2]
     strands = max(1, min(cores, blocks, _MOST_STRANDS, work // _LEAST_WORK))
     parts = np.array_split(np.arange(blocks, dtype=np.int32), strands)

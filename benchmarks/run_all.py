@@ -1,0 +1,13 @@
+"""Run every benchmark in turn, each in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+failed = []
+for script in sorted(Path(__file__).parent.glob("*.py")):
+    if script.name not in ("run_all.py", "timing.py"):
+        print(f"\n== {script.name}", flush=True)
+        if subprocess.run([sys.executable, script]).returncode:
+            failed.append(script.name)
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
