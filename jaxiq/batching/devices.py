@@ -96,12 +96,12 @@ def _run_batch(
     key: PRNGKeyArray,
     shared: tuple,
     mesh: Mesh | None,
-    indices: Array,
+    indices: Array | np.ndarray,
     cases: tuple,
 ) -> PyTree:
     arrays, rest = eqx.partition((function, key, shared), eqx.is_array)
 
-    def share(arrays: PyTree, indices: Array, cases: tuple) -> PyTree:
+    def share(arrays: PyTree, indices: Array | np.ndarray, cases: tuple) -> PyTree:
         function, key, shared = eqx.combine(arrays, rest)
 
         def one(index: Array, case: tuple) -> PyTree:
@@ -122,13 +122,15 @@ def launcher(
     function: Callable, key: PRNGKeyArray, cases: tuple, shared: tuple, devices: tuple[Any, ...]
 ) -> Callable[[np.ndarray], PyTree]:
     """A function that starts the cases of given indices on the devices, and does not wait."""
-    mesh, common = None, (function, key, shared)
+    mesh = None
     if len(devices) > 1:
         mesh = Mesh(np.array(devices), ("cases",))
-        arrays, rest = eqx.partition(common, eqx.is_array)
-        common = eqx.combine(jax.device_put(arrays, NamedSharding(mesh, _WHOLE)), rest)
+        arrays, rest = eqx.partition((function, key, shared), eqx.is_array)
+        arrays = jax.device_put(arrays, NamedSharding(mesh, _WHOLE))
+        function, key, shared = eqx.combine(arrays, rest)
 
     def launch(indices: np.ndarray) -> PyTree:
-        return _run_batch(*common, mesh, indices, jax.tree.map(lambda leaf: leaf[indices], cases))
+        batch = jax.tree.map(lambda leaf: leaf[indices], cases)
+        return _run_batch(function, key, shared, mesh, indices, batch)
 
     return launch

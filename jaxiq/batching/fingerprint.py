@@ -24,7 +24,7 @@ def _parts(tree: Any, depth: int = 0) -> Iterator[Any]:
     leaves, structure = jax.tree.flatten(tree)
     yield str(structure)
     for leaf in leaves:
-        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             leaf = jax.random.key_data(leaf)
         if isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
             yield np.asarray(leaf)
@@ -53,7 +53,7 @@ def _enclosed(function: Any) -> list[Any]:
 def _sums(array: np.ndarray) -> np.ndarray:
     """(2, at most _SUMS): weighted sums of interleaved values, and the rounding each may have."""
     flat = array.ravel()
-    flat = flat.view(flat.real.dtype)
+    flat = flat.view(np.finfo(flat.dtype).dtype)
     sums = np.zeros((2, min(flat.size, _SUMS)))
     for row, start in enumerate(range(0, flat.size, _SUMS)):
         values = np.nan_to_num(flat[start : start + _SUMS].astype(np.float64), False, 1, 2, 3)
@@ -72,7 +72,7 @@ def fingerprint(inputs: Any) -> tuple[np.ndarray, np.ndarray]:
         digest.update(f"{part.dtype}{part.shape}".encode())
         if part.dtype.kind in "fc":
             sums.append(_sums(part))
-        else:
+        elif not part.dtype.hasobject:
             digest.update(part.tobytes())
     return np.frombuffer(digest.digest(), np.uint8), np.concatenate(sums, 1)
 

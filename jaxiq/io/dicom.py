@@ -42,10 +42,11 @@ def numbers(value: Any) -> np.ndarray:
 
 def load(path: Path) -> Any:
     """A file's tags, with the pixels left on disk; None for a file that is no image."""
-    import pydicom
+    from pydicom import dcmread
+    from pydicom.uid import ImplicitVRLittleEndian
 
     with reading(path, "a DICOM file"):
-        dataset = pydicom.dcmread(path, defer_size=2**12, force=True)
+        dataset = dcmread(path, defer_size=2**12, force=True)
         meta = dataset.file_meta
         kind = tag(dataset, "SOPClassUID") or tag(meta, "MediaStorageSOPClassUID")
         if not any(f"{prefix}PixelData" in dataset for prefix in ("", "Float", "DoubleFloat")):
@@ -53,7 +54,7 @@ def load(path: Path) -> Any:
                 return None
             raise ValueError("it has no pixel data")
         if "TransferSyntaxUID" not in meta:
-            meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+            meta.TransferSyntaxUID = ImplicitVRLittleEndian
         return dataset
 
 
@@ -97,7 +98,9 @@ def _rescaling(dataset: Any, frame: int) -> tuple[float, float, str]:
 
 def pictures(dataset: Any) -> np.ndarray:
     """A file's rescaled values, (frame, row, column). MONOCHROME1 affects only the display."""
-    from pydicom import pixels
+    from pydicom.pixels.decoders.base import get_decoder
+    from pydicom.pixels.processing import apply_modality_lut
+    from pydicom.pixels.utils import pixel_array
 
     path = dataset.filename
     with reading(path, "a DICOM image"):
@@ -106,14 +109,14 @@ def pictures(dataset: Any) -> np.ndarray:
         if not tag(dataset, "PhotometricInterpretation", default="MONO").startswith("MONO"):
             raise InputError(f"{path} is a colour picture. Export the measured values instead.")
         syntax = dataset.file_meta.TransferSyntaxUID
-        if not pixels.get_decoder(syntax).is_available:
+        if not get_decoder(syntax).is_available:
             raise InputError(
                 f"{path} is compressed ({syntax.name}). Export it uncompressed, "
                 "or `pip install python-gdcm`."
             )
-        stored = pixels.pixel_array(dataset).reshape(shape)
+        stored = pixel_array(dataset).reshape(shape)
         if "ModalityLUTSequence" in dataset:
-            stored = pixels.apply_modality_lut(stored, dataset)
+            stored = apply_modality_lut(stored, dataset)
         values = np.empty(shape, np.float32)
         for frame in range(shape[0]):
             slope, intercept, _ = _rescaling(dataset, frame)

@@ -52,10 +52,10 @@ def file_format(path: Path) -> str:
     """The format that a file's first bytes or its name show, or ""."""
     with reading(path, "readable"), path.open("rb") as file:
         start = file.read(1024)
-    if start[128:132] == b"DICM":
-        return "DICOM"
     if re.search(rb"(?im)^(\xef\xbb\xbf)?[ \t!]*interfile[ \t]*:=", start):
         return "Interfile"
+    if start[128:132] == b"DICM":
+        return "DICOM"
     return next((kind for kind, ends in _ENDINGS.items() if path.name.lower().endswith(ends)), "")
 
 

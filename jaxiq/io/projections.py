@@ -53,7 +53,7 @@ def _choose(limits: list[tuple[float, float]], window: int | None, path: Path) -
     """The index from 0 of the energy window to read."""
     if window is None and len(limits) == 1:
         return 0
-    if window not in range(1, len(limits) + 1):
+    if window is None or window not in range(1, len(limits) + 1):
         listed = ", ".join(
             f"{number} ({low:g} to {high:g} keV)" if low < high else str(number)
             for number, (low, high) in enumerate(limits[:12], 1)

@@ -60,7 +60,7 @@ def _read_array(file: Any, path: Path) -> Image:
     shape, _, _ = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
     shape = _four_axes(shape, path)
     file.seek(0)
-    return Image(_real(npy.read_array(file), path).reshape(shape), (math.nan,) * 3)
+    return Image(_real(npy.read_array(file), path).reshape(shape), (math.nan, math.nan, math.nan))
 
 
 @contextmanager
@@ -162,7 +162,8 @@ def read_itk(path: Path, kind: str) -> Image:
         spacing[:kept] = scale * np.array(image.GetSpacing()[:kept])
     origin[:kept] = scale * np.array(image.GetOrigin()[:kept])
     direction[:kept, :kept] = np.reshape(image.GetDirection(), (axes, axes))[:kept, :kept]
-    position = tuple(origin.tolist()) if placed and spaced else None
+    x, y, z = origin.tolist()
+    position = (x, y, z) if placed and spaced else None
     return Image(values, tuple(spacing[::-1].tolist()), "", position, direction)
 
 

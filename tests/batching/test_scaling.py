@@ -9,6 +9,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 TASK = "--pixel-mm 4 --lesion 8,8,0 --counts 2000 --iterations 2 --resolution-model off --json"
@@ -174,9 +175,16 @@ def test_a_sweep_of_20_count_levels_compiles_as_often_as_one_of_2(start):
 
 
 @pytest.mark.validate
-def test_memory_stays_flat(start, long):
+def test_memory_stays_flat(start):
     def peak(realizations):
         results(start(realizations))  # Compilation would hide the study's own memory.
-        return os.wait4(start(realizations).pid, 0)[2].ru_maxrss
+        process, most = start(realizations), 0
+        while process.poll() is None:
+            most = max(most, psutil.Process(process.pid).memory_info().rss)
+            time.sleep(0.05)
+        assert process.returncode == 0
+        return most
 
-    assert peak(MANY) < 1.1 * peak(MANY // 10)
+    few, many = peak(MANY // 10), peak(MANY)
+    print(f"peak memory {few / 1e6:.0f} MB, and {many / 1e6:.0f} MB at 10 times the realizations")
+    assert many < 1.1 * few

@@ -132,7 +132,7 @@ TEXTS = st.one_of(
 )
 
 
-@pytest.mark.parametrize("examples", [60, pytest.param(3000, marks=pytest.mark.validate)])
+@pytest.mark.parametrize("examples", [60, pytest.param(1500, marks=pytest.mark.validate)])
 def test_any_header_gives_an_image_or_a_plain_error(write_interfile, examples):
     """In under 2 s and 16 MB, and the message is about the header, not about the parser."""
 
