@@ -12,81 +12,103 @@ from ..records import InputError
 from ..systems.base import as_floats
 
 
-def _is_none(leaf: Any) -> bool:
-    return leaf is None
+def _varied(part: Any) -> PyTree:
+    """Which leaves are varied: all numbers, but for a module's whole ones, which are indices."""
+    if isinstance(part, eqx.Module):
+        return jax.tree.map(lambda x: isinstance(x, float) or eqx.is_inexact_array(x), part)
+    numeric = isinstance(part, int | float) or eqx.is_array(part)
+    return numeric and any(
+        jax.dtypes.issubdtype(getattr(part, "dtype", type(part)), kind)
+        for kind in (np.integer, np.floating)
+    )
 
 
-def _for_each_leaf(name: str, prefix: PyTree, tree: PyTree) -> list:
-    """What a prefix of the tree says of each leaf. A dict may leave out keys."""
+def _split(tree: PyTree) -> tuple[PyTree, PyTree]:
+    marks = jax.tree.map(_varied, tree, is_leaf=lambda part: isinstance(part, eqx.Module))
+    return eqx.partition(tree, marks)
+
+
+def _parts(name: str, prefix: PyTree, tree: PyTree) -> list[tuple[Any, int]]:
+    """Each value in a prefix of the tree, and how many leaves it stands for, in their order."""
     if isinstance(prefix, Mapping) and isinstance(tree, Mapping):
         if unknown := set(prefix) - set(tree):
             raise InputError(f"{name} names {sorted(unknown)}; the parameters are {list(tree)}.")
-        prefix = {key: prefix.get(key) for key in tree}
-    values = []
-
-    def spread(value: Any, part: PyTree) -> None:
-        values.extend([value] * len(jax.tree.leaves(part)))
-
+        keys = jax.tree.leaves(type(tree)({key: key for key in tree}))  # pyright: ignore[reportCallIssue]
+        return [part for key in keys for part in _parts(name, prefix.get(key), tree[key])]
+    values, structure = jax.tree.flatten(prefix, is_leaf=lambda leaf: leaf is None)
     try:
-        jax.tree.map(spread, prefix, tree, is_leaf=_is_none)
+        counts = [len(jax.tree.leaves(part)) for part in structure.flatten_up_to(tree)]
     except ValueError:
         raise InputError(f"{name} must be one number, or be laid out like the start.") from None
-    return values
+    return list(zip(values, counts, strict=True))
+
+
+def _bound(name: str, prefix: PyTree, tree: PyTree, default: float) -> np.ndarray:
+    bounds = [value for value, count in _parts(name, prefix, tree) for _ in range(count)]
+    parts = []
+    for bound, leaf in zip(bounds, jax.tree.leaves(tree), strict=True):
+        try:
+            parts.append(np.broadcast_to(default if bound is None else bound, np.shape(leaf)))
+        except ValueError:
+            raise InputError(
+                f"{name} has the shape {np.shape(bound)} for a parameter of {np.shape(leaf)}."
+            ) from None
+    return np.concatenate(parts, None, dtype=float)
 
 
 class Space:
     """The allowed parameters. In its vectors each entry is of order 1, whatever its units."""
 
     def __init__(self, start: PyTree, lower: PyTree, upper: PyTree, budget: PyTree) -> None:
-        numeric = jax.tree.map(lambda x: type(x) in (int, float) or eqx.is_inexact_array(x), start)
-        varied, self._fixed = eqx.partition(start, numeric)
+        varied, self._fixed = _split(start)
         leaves, self._structure = jax.tree.flatten(varied)
         if not leaves:
-            raise InputError("The start holds no number to vary.")
-        values = [np.asarray(leaf, float) for leaf in leaves]
-        self._shapes = [value.shape for value in values]
-        self._ends = np.cumsum([value.size for value in values])
-
-        def flat(name: str, prefix: PyTree, default: float) -> np.ndarray:
-            pairs = zip(_for_each_leaf(name, prefix, varied), values, strict=True)
-            parts = [np.broadcast_to(default if a is None else a, b.shape) for a, b in pairs]
-            return np.concatenate(parts, None, dtype=float)
-
-        first = np.concatenate(values, None)
-        low, high = flat("lower", lower, -np.inf), flat("upper", upper, np.inf)
-        if not np.all(
-            np.isfinite(first)
-            & (low <= first + 1e-6 * abs(first))
-            & (first - 1e-6 * abs(first) <= high)
+            raise InputError("The start holds no number to vary. Give numbers, or a dict of them.")
+        self._shapes = [np.shape(leaf) for leaf in leaves]
+        self._edges = edges = np.cumsum([0, *map(np.size, leaves)])
+        first = np.concatenate(leaves, None, dtype=float)
+        low, high = _bound("lower", lower, varied, -np.inf), _bound("upper", upper, varied, np.inf)
+        slack = 1e-6 * abs(first)
+        if not np.isfinite(first).all() or not np.all(
+            (low <= first + slack) & (first - slack <= high)
         ):
             raise InputError("The start must be finite and within its bounds.")
-        scales, self._budgets = [], []
-        totals = _for_each_leaf("budget", budget, varied)
-        for value, end, total in zip(values, self._ends, totals, strict=True):
-            part = slice(end - value.size, end)
-            width = np.max(high[part] - low[part])
-            width = width if np.isfinite(width) else 0.0
-            scale = max(np.sqrt(np.mean(value**2)), width / 10) or 1.0
-            scales.append(np.full(value.size, scale))
-            if total is not None:
-                # What a budget shares out, such as time, is not negative unless a bound says so.
-                low[part] = np.where(np.isfinite(low[part]), low[part], 0)
-                if not low[part].sum() <= total <= high[part].sum():
-                    raise InputError(f"No values within the bounds add up to the budget {total}.")
-                self._budgets.append((part, total / scale))
-        self._scale = np.concatenate(scales)
+
+        self._scale, self._budgets, done = np.ones(first.size), [], 0
+        for total, count in _parts("budget", budget, varied):
+            own, done = edges[done : done + count + 1], done + count
+            # The entries that share a budget have one unit, and so one scale.
+            own = own if total is None or not count else own[[0, -1]]
+            for part in map(slice, own[:-1], own[1:]):
+                width = np.max(high[part] - low[part])
+                sizes = [np.sqrt(np.mean(first[part] ** 2)), width / 10 if width < np.inf else 0]
+                if total is not None:
+                    # What a budget shares out, such as time, is not negative unless a bound says.
+                    low[part] = np.where(np.isfinite(low[part]), low[part], 0)
+                    most = high[part].sum()
+                    if np.ndim(total) or not low[part].sum() <= total <= min(most, 1e300):
+                        raise InputError(
+                            f"No values within the bounds add up to the budget {total}."
+                        )
+                    sizes = [abs(total) / first[part].size or max(sizes)]
+                self._scale[part] = scale = max(sizes) or 1.0
+                self._budgets += [] if total is None else [(part, float(total) / scale)]
         self._low, self._high = low / self._scale, high / self._scale
         self.start = self.project(first / self._scale)
 
-    def numbers(self, vector: np.ndarray) -> PyTree:
-        """The varied leaves at a vector, in their own units."""
-        parts = np.split(vector * self._scale, self._ends[:-1])
-        pairs = zip(parts, self._shapes, strict=True)
-        return self._structure.unflatten([as_floats(part.reshape(shape)) for part, shape in pairs])
-
     def parameters(self, vector: np.ndarray) -> PyTree:
-        """The whole pytree at a vector."""
-        return eqx.combine(self.numbers(vector), self._fixed)
+        """The whole pytree at a vector, in its own units."""
+        parts = np.split(vector * self._scale, self._edges[1:-1])
+        pairs = zip(parts, self._shapes, strict=True)
+        leaves = [as_floats(part.reshape(shape)) for part, shape in pairs]
+        return eqx.combine(self._structure.unflatten(leaves), self._fixed)
+
+    def vector(self, parameters: PyTree) -> np.ndarray:
+        """The inverse of `parameters`."""
+        leaves, structure = jax.tree.flatten(_split(parameters)[0])
+        if structure != self._structure or list(map(np.shape, leaves)) != self._shapes:
+            raise InputError("The parameters must be laid out like the start, in its shapes.")
+        return np.concatenate(leaves, None, dtype=float) / self._scale
 
     def slope(self, gradient: PyTree) -> np.ndarray:
         """A gradient in the parameters, as one in the vector."""
@@ -96,12 +118,14 @@ class Space:
         """The nearest allowed vector."""
         nearest = np.clip(vector, self._low, self._high)
         for part, total in self._budgets:
-            values, low, high = vector[part], self._low[part], self._high[part]
-            below, above = (low - values).min(), (total - low.sum() + low - values).max()
-            for _ in range(60):
-                shift = (below + above) / 2
-                nearest[part] = np.clip(values + shift, low, high)
-                below, above = (shift, above) if nearest[part].sum() < total else (below, shift)
+            values, low = vector[part], self._low[part]
+            high = np.minimum(self._high[part], low + total - low.sum())
+            # The sum is piecewise linear in a common shift, and bends where an entry meets a bound.
+            bends = np.concatenate([low - values, high - values])
+            order = np.argsort(bends, kind="stable")
+            free = np.cumsum(np.where(order < len(values), 1, -1))[:-1]
+            sums = low.sum() + np.cumsum([0, *(free * np.diff(bends[order]))])
+            nearest[part] = np.clip(values + np.interp(total, sums, bends[order]), low, high)
         return nearest
 
     def tangent(self, vector: np.ndarray, direction: np.ndarray) -> np.ndarray:

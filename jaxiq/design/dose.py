@@ -1,9 +1,7 @@
 """The least activity or time at which a figure of merit reaches a target. NumPy only."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +9,13 @@ from ..records import Estimate, InputError
 
 __all__ = ["Dose", "least_dose"]
 
-_WIDEST = np.log(1e6)
-_LONGEST_STEP = np.log(30)
-_MOST_TRIALS = 30
+# Doses and merits are handled as logarithms, in which the square-root law is a line of slope ½.
+_LEAST = np.log(1e-6)
+_SHORTEST_STEP, _LONGEST_STEP = 0.1, np.log(30)
 # The merit has levelled off when it grows by less than this power of the dose.
 _LEVEL = 0.002
+# The ends of an interval wider than this are solved for, since the merit bends within it.
+_STRAIGHT = 0.35
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,10 @@ class Dose:
     """The least dose that reaches a target, as a multiple of the reference.
 
     Attributes:
-        ratio: None if no dose reaches the target.
+        ratio: None if no dose reaches the target. Its interval has no upper end if the target
+            cannot be told from the ceiling.
         target: the merit that was to be reached.
-        ceiling: if it is out of reach, the most merit that any dose gave.
+        ceiling: if it is out of reach, the most merit that any allowed dose gave.
         ceiling_ratio: the dose that gave it. Where the merit only levels off, this is arbitrary.
     """
 
@@ -36,12 +37,99 @@ class Dose:
 
     def __str__(self) -> str:
         if self.ratio is None:
-            return f"No dose reaches {self.target:.3f}: the ceiling is {self.ceiling:.3f}."
+            return (
+                f"No dose reaches {self.target:.3f}: the ceiling is {self.ceiling:.3f}, at "
+                f"{self.ceiling_ratio:.3g} times the reference dose."
+            )
         return f"{self.ratio:.3g} times the reference dose reaches {self.target:.3f}."
 
 
-def _as_estimate(value: Any) -> Estimate:
+def _as_estimate(value: Estimate | float) -> Estimate:
     return value if isinstance(value, Estimate) else Estimate.exact(float(value))
+
+
+def check_margin(margin: float) -> None:
+    """Refuse a margin that is no share."""
+    if not 0 <= margin < 1:
+        raise InputError(f"The margin is a share, at least 0 and below 1; got {margin}.")
+
+
+class _Trials:
+    """The merits found so far, by the logarithm of the dose."""
+
+    def __init__(self, merit: Callable[[float], Estimate | float], top: float) -> None:
+        self.merit, self.top = merit, top
+        self.found: dict[float, Estimate] = {}
+
+    def at(self, x: float) -> Estimate:
+        if x not in self.found:
+            self.found[x] = _as_estimate(self.merit(float(np.exp(x))))
+            if np.ndim(self.found[x].value) or not np.isfinite(self.found[x].value):
+                raise InputError(
+                    f"The merit must be one finite number; at {np.exp(x):.3g} times the dose it "
+                    f"is {self.found[x].value}."
+                )
+        return self.found[x]
+
+    def height(self, x: float) -> float:
+        return float(np.log(max(self.at(x).value, 1e-30)))
+
+    def chord(self, first: float, second: float) -> float:
+        return (self.height(first) - self.height(second)) / (first - second)
+
+    def peak(self) -> float:
+        """The best dose: the best of those tried, refined if the merit falls again."""
+        from scipy.optimize import minimize_scalar
+
+        best, last = max(self.found, key=self.height), max(self.found)
+        if best == last:
+            # The last step may have passed over a peak.
+            best = max(last, last - 0.3, key=self.height)
+        noise = 2 * self.at(best).standard_error / max(self.at(best).value, 1e-30)
+        if self.height(best) - self.height(last) > max(1e-3, noise):
+            while best == min(self.found) and best > _LEAST:
+                best = max(best, best - _LONGEST_STEP / 2, key=self.height)
+            below = max((x for x in self.found if x < best), default=best)
+            ends = below, min(x for x in self.found if x > best)
+            minimize_scalar(lambda x: -self.height(float(x)), bounds=ends, options={"xatol": 0.05})
+        return max(self.found, key=self.height)
+
+    def root(self, level: float) -> tuple[float, float, float]:
+        """The least dose that reaches a level, the merit's slope there, and the nearest trial.
+
+        The dose is inf if none reaches the level, and -inf if the least one does.
+        """
+        goal, slope, stride = np.log(level), 0.5, 0.0
+        self.at(0.0)
+        x = min(self.found, key=lambda x: abs(self.height(x) - goal))
+        while True:
+            enough = min((x for x in self.found if self.height(x) >= goal), default=np.inf)
+            short = max((x for x in self.found if x < enough), default=-np.inf)
+            # A chord of a noisy merit must be long enough to show its slope.
+            span = float(np.clip(12 * self.at(x).standard_error / level, _SHORTEST_STEP, 0.7))
+            if enough - short < 1.5 * span:
+                slope = self.chord(enough, short)
+                root = enough - (self.height(enough) - goal) / slope
+                return root, slope, min(short, enough, key=lambda x: abs(x - root))
+            if enough <= _LEAST:
+                return -np.inf, slope, enough
+            if enough == np.inf and (short >= self.top or (slope < _LEVEL and stride >= 1)):
+                x, slope = self.peak(), 0.5
+                if self.height(x) < goal:
+                    return np.inf, slope, x
+                continue
+            step = (goal - self.height(x)) / slope if slope >= _LEVEL else np.inf
+            following = x + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            if enough - short < np.inf:
+                margin = min(span, (enough - short) / 2)
+                following = following if short <= following <= enough else (short + enough) / 2
+                following = np.clip(following, short + margin, enough - margin)
+            elif enough == np.inf:
+                following = min(max(following, short + span), self.top)
+            else:
+                following = following if following <= enough else enough - _LONGEST_STEP
+                following = max(min(following, enough - span), _LEAST)
+            x, slope, stride = float(following), self.chord(following, x), abs(following - x)
 
 
 def least_dose(
@@ -49,10 +137,11 @@ def least_dose(
     target: Estimate | float | None = None,
     *,
     margin: float = 0.05,
+    most: float = 1e6,
 ) -> Dose:
-    """Solve `merit(ratio) = target` for the least ratio, from 1e-6 to 1e6.
+    """Solve `merit(ratio) = target` for the least ratio, from 1e-6 to `most`.
 
-    The interval follows from the errors of the merit and of the target. They are taken to be
+    The interval follows from those of the merit and of the target. They are taken to be
     independent, which widens it if both come from the same realizations.
 
     Args:
@@ -60,68 +149,31 @@ def least_dose(
             level off, or pass one peak. If it is sampled, use the same seed at every dose.
         target: by default the merit at the reference dose, less the margin.
         margin: the share of the reference's merit that may be lost.
+        most: the greatest multiple that is allowed, at least 1.
     """
-    at = functools.cache(lambda log_ratio: _as_estimate(merit(float(np.exp(log_ratio)))))
+    if not 1 <= most < np.inf:
+        raise InputError(f"The greatest multiple of the dose must be at least 1; got {most}.")
+    trials = _Trials(merit, float(np.log(most)))
     if target is None:
-        if not 0 <= margin < 1:
-            raise InputError(f"The margin must be at least 0 and below 1; got {margin}.")
-        target = at(0.0).map(lambda value: (1 - margin) * value)
+        check_margin(margin)
+        target = trials.at(0.0).map(lambda value: (1 - margin) * value)
     goal = _as_estimate(target)
     if not 0 < goal.value < np.inf:
         raise InputError(f"The target must be finite and above 0; got {goal.value:g}.")
-    gaps: dict[float, float] = {}
+    root, slope, nearest = trials.root(goal.value)
+    there = trials.at(nearest)
+    if root == np.inf:
+        return Dose(None, goal, there, float(np.exp(nearest)))
+    if root == -np.inf:
+        raise InputError("A millionth of the dose still reaches the target. Raise the target.")
 
-    def gap(x: float) -> float:
-        if not np.isfinite(at(x).value):
-            raise InputError(f"The merit is not finite at {np.exp(x):.3g} times the dose.")
-        gaps[x] = float(np.log(max(at(x).value, 1e-3 * goal.value) / goal.value))
-        return gaps[x]
-
-    def chord(first: float, second: float) -> float:
-        return (gap(first) - gap(second)) / (first - second)
-
-    # An SNR of known background grows as the root of the dose, which gives the first slope.
-    x, slope = 0.0, 0.5
-    for _ in range(_MOST_TRIALS):
-        close = abs(gap(x)) < max(1e-3, 0.3 * at(x).standard_error / goal.value)
-        enough = min((point for point in gaps if gaps[point] >= 0), default=np.inf)
-        short = max(
-            (point for point in gaps if gaps[point] < 0 and point < enough), default=-np.inf
-        )
-        others = [point for point in gaps if abs(point - x) > 0.05]
-        if others:
-            slope = chord(x, min(others, key=lambda point: abs(point - x)))
-        elif close:
-            slope = chord(x, x - 0.3)
-        if (close and slope > _LEVEL) or enough - short < 1e-3:
-            break
-        if np.isinf(enough) and (slope < _LEVEL or x >= _WIDEST):
-            peak = _peak(gap, gaps)
-            if gaps[peak] < 0:
-                return Dose(None, goal, at(peak), float(np.exp(peak)))
-            x = peak
-            continue
-        if enough <= -_WIDEST:
-            raise InputError("A millionth of the dose still reaches the target.")
-        step = -gaps[x] / slope if slope > _LEVEL else -_LONGEST_STEP
-        x = float(np.clip(x + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP), -_WIDEST, _WIDEST))
-        if not short < x < enough:
-            x = min(short + 1, (short + enough) / 2) if np.isfinite(short) else enough - 1
-    else:
-        raise InputError("The merit is too uneven in the dose to solve for. Use more realizations.")
-    slope = max(slope, _LEVEL)
-    error = np.hypot(at(x).standard_error, goal.standard_error) / goal.value / slope
-    root = x - np.clip(gaps[x] / slope, -0.05, 0.05)
-    return Dose(Estimate.from_error(root, error, "root of the merit").map(np.exp), goal)
-
-
-def _peak(gap: Callable[[float], float], gaps: dict[float, float]) -> float:
-    """The best of the doses tried, refined if the merit falls again beyond it."""
-    from scipy.optimize import minimize_scalar
-
-    best = max(gaps, key=gaps.__getitem__)
-    if best < max(gaps) and gaps[best] - gaps[max(gaps)] > 1e-3:
-        below = max((x for x in gaps if x < best), default=best - 2 * _LONGEST_STEP)
-        ends = below, min(x for x in gaps if x > best)
-        minimize_scalar(lambda x: -gap(float(x)), bounds=ends, options={"xatol": 0.03})
-    return max(gaps, key=gaps.__getitem__)
+    half = float(np.hypot(there.high - there.low, goal.high - goal.low)) / 2
+    reach = half / goal.value / slope
+    ends = [root - reach, root + reach]
+    if reach > _STRAIGHT:
+        levels = goal.value - half, goal.value + half
+        ends = [trials.root(level)[0] if level > 0 else -np.inf for level in levels]
+    ratio = np.exp(root)
+    error = ratio * np.hypot(there.standard_error, goal.standard_error) / goal.value / slope
+    low, high = np.exp([min(ends[0], root), max(ends[1], root)])
+    return Dose(Estimate(ratio, error, low, high, "root of the merit"), goal)

@@ -15,7 +15,7 @@ from ..studies.detection_study import channel_templates
 from ..studies.recipes import Recipe
 from ..studies.simulation import Source
 from ..studies.task import Task
-from ..systems.base import as_floats, whole_number
+from ..systems.base import as_floats, is_traced, parameter, whole_number
 
 __all__ = ["linearized_snr", "sampled_snr"]
 
@@ -25,11 +25,20 @@ def _templates(
 ) -> Array:
     if observer not in ("cho", "npw"):
         raise InputError(f'The observer must be "cho" or "npw"; got {observer!r}.')
-    return as_floats(channel_templates(task, channels)) if observer == "cho" else response()[None]
+    if observer == "npw":
+        return response()[None]
+    if is_traced(channels):
+        return as_floats(channels)  # pyright: ignore[reportArgumentType]
+    if is_traced(task.lesion) and (channels is None or isinstance(channels, Channels)):
+        raise InputError(
+            "A traced lesion has no fixed centre for the channels. Give them as templates: "
+            "`SquareChannels().templates(shape, centre, spacing_mm)`."
+        )
+    return as_floats(channel_templates(task, channels))
 
 
 def _snr(signal: Array, covariance: Array, observer: str, internal_noise: ArrayLike) -> Array:
-    covariance = with_internal_noise(covariance, internal_noise)
+    covariance = with_internal_noise(covariance, parameter("The internal noise", internal_noise))
     if observer == "cho":
         return hotelling(signal, covariance).snr
     return template_observer(jnp.ones(1), signal, covariance).snr

@@ -2,40 +2,26 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array
 
-from ..records import Estimate, Report
+from ..records import Estimate, InputError, Report
 from ..studies.detection_study import study
-from ..studies.findings import MARGIN, Setting, Study
+from ..studies.findings import MARGIN, Study
 from ..studies.recipes import Recipe
-from ..studies.study_report import main_observer
 from ..studies.task import Task
-from ..systems.blur import FWHM_PER_SIGMA
-from ..systems.pet import PET2D
+from ..systems.spect import SPECT
 from .dose import Dose
-from .objectives import linearized_snr
-from .optimizer import Optimum, evaluate, maximize
-from .protocols import least_exposure, target_merit
+from .optimizer import Optimum
+from .protocols import Exposures, Score, observer_for, score_of, target_merit
+from .settings import WORTH, Climb, rounded
 
 __all__ = ["Tuning", "tune"]
 
-_THINNEST_MM = 0.1
-_PROFILE_POINTS = 13
-# A setting is left as it was unless changing it gains this share of the SNR.
-_WORTH = 0.003
-# Each setting is searched on a scale on which the objective has a slope at the lower bound.
-_SCALES = {
-    "filter_fwhm_mm": (np.square, lambda x: x**0.5),
-    "model_fwhm_mm": (np.square, lambda x: x**0.5),
-    "penalty": (np.log, lambda x: math.e**x),
-    "cutoff": (np.log, lambda x: math.e**x),
-}
+_MOST_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -44,24 +30,31 @@ class Tuning:
 
     Attributes:
         start, best: the settings before and after. They are the same if no gain was confirmed.
+        observer: by whom they were judged.
         before, after: their SNRs, or LROC areas for a search.
-        gain: after less before, on the same realizations.
+        gain: that of the search's winner over the start, on the same realizations. The winner
+            is `best` only if this whole interval is above 0.
         as_good: for each setting, the (least, most) that lose under 2% with the others at their
-            best. For the iterations it is from Monte Carlo, and otherwise linearized.
+            best. For the iterations it is from Monte Carlo, and otherwise from the `profiles`.
         profiles: for each continuous setting, its values and the linearized SNR at them.
+        profile_iteration: the iteration at which those were found.
         equal_dose: the multiple of the counts at which `best` does as well as `start` did.
-        for_target: the multiple at which it reaches `target_auc`, if one was given.
-        confirmation: the study of "start" and "tuned" at every iteration.
-        search: the gradient search's path, and whether it converged.
+        target_auc: as given.
+        for_target: the multiple at which `best` reaches it.
+        confirmation: the study of "start", and of the winner as "tuned" if its continuous
+            settings differ, at every iteration.
+        search: the last gradient search's path, and whether it converged.
     """
 
     start: Recipe
     best: Recipe
+    observer: str
     before: Estimate
     after: Estimate
     gain: Estimate
     as_good: Mapping[str, tuple[float, float]]
     profiles: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    profile_iteration: int | None
     equal_dose: Dose
     target_auc: float | None
     for_target: Dose | None
@@ -78,72 +71,47 @@ class Tuning:
         return self.report().conclusion
 
 
-def _ranges(task: Task, recipe: Recipe) -> dict[str, tuple[float, float, float]]:
-    """The least, the starting and the greatest value of each continuous setting."""
-    if recipe.method.startswith("fbp"):
-        return {"cutoff": (min(0.05, recipe.cutoff), recipe.cutoff, max(2.0, recipe.cutoff))}
-    starts, system = {"filter_fwhm_mm": (recipe.filter_fwhm_mm, 25.0)}, task.acquisition.system
-    if isinstance(system, PET2D) and system.blur is not None:
-        own = FWHM_PER_SIGMA * float(sum(a * b for a, b in system.blur.gaussians())) ** 0.5
-        width = (
-            own * recipe.resolution_model if recipe.model_fwhm_mm is None else recipe.model_fwhm_mm
-        )
-        starts["model_fwhm_mm"] = width, 1.5 * own
-    ranges = {
-        name: (_THINNEST_MM, max(value, _THINNEST_MM), max(value, most, 1.0))
-        for name, (value, most) in starts.items()
-    }
-    if recipe.method != "em":
-        penalty = max(recipe.penalty, 1e-5)
-        ranges["penalty"] = 1e-5, penalty, max(1.0, penalty)
-    return ranges
+def _run_about(good: np.ndarray, index: int) -> tuple[int, int]:
+    """The first and last index of the unbroken run of good values about one index."""
+    bad, index = np.flatnonzero(~good), index % len(good)
+    return max(bad[bad < index], default=-1) + 1, min(bad[bad > index], default=len(good)) - 1
 
 
-def _with(recipe: Recipe, scaled: Mapping[str, Any]) -> Recipe:
-    return dataclasses.replace(recipe, **{k: _SCALES[k][1](v) for k, v in scaled.items()})
+def _search(
+    task: Task, start: Recipe, merits: Callable[[Recipe], np.ndarray], linear: Mapping[str, Any]
+) -> tuple[Recipe, int | None, Climb]:
+    """The winning recipe, its best iteration, and the last climb.
+
+    `merits(recipe)` scores each iteration. The iteration and the other settings take turns.
+    """
+    iterative, rivals = not start.method.startswith("fbp"), [start]
+    if iterative and isinstance(task.acquisition.system, SPECT):
+        rivals.append(dataclasses.replace(start, resolution_model=not start.resolution_model))
+
+    def best_iteration(recipe: Recipe) -> int | None:
+        return int(merits(recipe).argmax()) + 1 if iterative else None
+
+    recipe, rounds = max(rivals, key=lambda one: merits(one).max()), 0
+    while True:
+        climb, rounds = Climb(task, recipe, best_iteration(recipe), **linear), rounds + 1
+        recipe = max(recipe, climb.best(), key=lambda one: merits(one).max())
+        settled = merits(recipe)[(climb.iteration or 1) - 1] >= (1 - WORTH) * merits(recipe).max()
+        if settled or rounds == _MOST_ROUNDS:
+            return recipe, best_iteration(recipe), climb
 
 
-def _rounded(name: str, value: float) -> float:
-    if name.endswith("_mm"):
-        return 0.0 if value < 5 * _THINNEST_MM else round(value, 1)
-    return float(f"{value:.2g}")
-
-
-def _climb(task: Task, recipe: Recipe, observer: str, options: Mapping[str, Any]) -> tuple:
-    """The best continuous settings, the search, and the objective along each setting."""
-    ranges = _ranges(task, recipe)
-    lower, start, upper = (
-        {name: float(_SCALES[name][0](ends[k])) for name, ends in ranges.items()} for k in range(3)
-    )
-    shared = {name: options[name] for name in ("channels", "internal_noise") if name in options}
-
-    def objective(scaled: Mapping[str, Array]) -> Array:
-        # A searching observer scans the matched filter, whose SNR stands in for its LROC area.
-        linear = "npw" if observer == "search" else observer
-        return linearized_snr(task, _with(recipe, scaled), linear, **shared)
-
-    search = maximize(objective, start, lower=lower, upper=upper, steps=30, tolerance=1e-3)
-    profiles, found, chosen = {}, {}, dict(search.parameters)
-    for name in ranges:
-        if evaluate(objective, chosen | {name: start[name]}) > (1 - _WORTH) * search.value.value:
-            chosen[name] = start[name]
-    for name, (least, _, most) in ranges.items():
-        there, back = _SCALES[name]
-        best = float(back(chosen[name]))
-        spread = np.linspace if name.endswith("_mm") else np.geomspace
-        grid = np.sort([*spread(least, most, _PROFILE_POINTS), best])
-        points = (chosen | {name: there(value)} for value in grid)
-        profiles[name] = grid, np.array([evaluate(objective, point) for point in points])
-        if chosen[name] is not start[name]:
-            found[name] = _rounded(name, best)
-    return found, search, profiles
-
-
-def _span(grid: np.ndarray, values: np.ndarray, name: str) -> tuple[float, float]:
-    fine = np.linspace(0, len(grid) - 1, 20 * len(grid))
-    points, heights = (np.interp(fine, np.arange(len(grid)), part) for part in (grid, values))
-    kept = points[heights >= (1 - MARGIN) * values.max()]
-    return _rounded(name, kept.min()), _rounded(name, kept.max())
+def _as_good(climb: Climb, best: Recipe, score: Score) -> tuple[dict, dict]:
+    """The range of each setting that loses less than the margin, and the profiles."""
+    spans, profiles, (curve, index) = {}, {}, score
+    if climb.iteration is not None:
+        good = curve.less(curve, index).low >= -MARGIN * curve.merit.value[index]
+        spans["iterations"] = tuple(int(end) + 1 for end in _run_about(good, index))
+    for name in climb.ranges:
+        grid, snr, own = climb.profile(best, name)
+        profiles[name] = grid, snr
+        ends = _run_about(snr >= (1 - MARGIN) * snr[own], own)
+        spans[name] = tuple(rounded(name, grid[end]) for end in ends)
+    return spans, profiles
 
 
 def tune(
@@ -158,8 +126,8 @@ def tune(
     """Tune a reconstruction's filter, resolution model, penalty or cutoff, and its iterations.
 
     One run scores every iteration of the start. At the best of them the continuous settings
-    climb the gradient of the linearized SNR, and another run picks their iteration. The winner
-    is then confirmed against the start on fresh realizations.
+    climb the gradient of the linearized SNR, and another run picks their iteration; if that
+    moves, they climb again. The winner is then confirmed against the start on fresh realizations.
 
     Args:
         start: by default plain EM. Its iterations are the most that are tried.
@@ -167,49 +135,48 @@ def tune(
         observer: "cho" or "npw"; by default "search" if there is a search, and else "cho".
         seed, options: as for `study`.
     """
-    start = start or Recipe()
-    if target_auc is not None:
-        target_merit(target_auc, observer or ("cho" if options.get("search") is None else "search"))
-    run = functools.partial(study, task, **options)
-    first = run({"start": start}, seed=seed)
-    observer = observer or main_observer(first)
-    plain = first.choose(observer)
-    stopped = dataclasses.replace(start, iterations=plain.best.iteration)
-    found, search, profiles = _climb(task, stopped, observer, options)
-    tuned = dataclasses.replace(start, **found)
-    if found.get("model_fwhm_mm") == 0:
-        tuned = dataclasses.replace(tuned, model_fwhm_mm=None, resolution_model=False)
-    choice = plain if tuned == start else run({"tuned": tuned}, seed=seed).choose(observer)
-    if choice.merit.value <= plain.merit.value:
-        tuned, choice = start, plain
+    start = Recipe() if start is None else start
+    if not isinstance(start, Recipe):
+        raise InputError("`tune` starts from a Recipe. For a function of your own use `maximize`.")
+    judge = observer_for(observer, options)
+    if judge not in ("cho", "npw", "search"):
+        raise InputError(f'Settings are tuned for "cho", "npw" or "search"; got {judge!r}.')
+    target = None if target_auc is None else target_merit(target_auc, judge)
+    # A searching observer scans the matched filter, whose SNR stands in for its LROC area.
+    linear = {name: options[name] for name in ("channels", "internal_noise") if name in options}
+    linear["observer"] = "npw" if judge == "search" else judge
 
-    fresh = (seed + 1) % 2**31
-    confirmation = run({"start": start, "tuned": tuned}, seed=fresh)
-    old, new = Setting("start", None), Setting("tuned", choice.best.iteration)
-    best = dataclasses.replace(tuned, iterations=new.iteration)
-    if not confirmation.difference(new, old, observer).low > 0:
-        new, best = old, start
-    before, after = (confirmation.merit(setting, observer) for setting in (old, new))
+    @functools.cache
+    def merits(recipe: Recipe) -> np.ndarray:
+        return study(task, {"it": recipe}, seed=seed, **options).curves["it"][judge].merit.value
 
-    as_good = {name: _span(*profile, name) for name, profile in profiles.items() if best != start}
-    if choice.best.iteration is not None:
-        peers = confirmation.choose(observer, [new.reconstruction]).as_good
-        as_good["iterations"] = peers[0].iteration, peers[-1].iteration  # pyright: ignore[reportArgumentType]
-    exposure = functools.partial(
-        least_exposure, task, best, vary="time", observer=observer, seed=fresh, **options
-    )
-    equal = Dose(Estimate.exact(1.0), before)
+    tuned, iteration, climb = _search(task, start, merits, linear)
+
+    fresh = functools.partial(study, seed=(seed + 1) % 2**31, **options)
+    winner = "start" if tuned == start else "tuned"
+    confirmation = fresh(task, {"start": start, winner: tuned})
+    gain = confirmation.difference((winner, iteration), ("start", None), judge)
+    old = new = score_of(confirmation, "start", judge)
+    best = start
+    if gain.low > 0:
+        best = dataclasses.replace(tuned, iterations=iteration)
+        new = score_of(confirmation, winner, judge, iteration)
+    before, after = (curve.merit[index] for curve, index in (old, new))
+
+    exposures = Exposures([task], lambda one: score_of(fresh(one, {"it": best}), "it", judge))
+    exposures.found[1.0] = [new]
     return Tuning(
         start,
         best,
+        judge,
         before,
         after,
-        confirmation.difference(new, old, observer),
-        as_good,
-        profiles,
-        equal if best == start else exposure(reference=before, margin=0.0),
+        gain,
+        *_as_good(climb, best, new),
+        climb.iteration,
+        Dose(Estimate.exact(1.0), before) if best == start else exposures.least(old),
         target_auc,
-        None if target_auc is None else exposure(target_auc=target_auc),
-        dataclasses.replace(confirmation, settings={**confirmation.settings, "observer": observer}),
-        search,
+        None if target is None else exposures.least(target),
+        confirmation,
+        climb.optimum,
     )
