@@ -1,5 +1,6 @@
 """A pytree of parameters as one scaled vector, with its bounds and budgets."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -113,6 +114,12 @@ class Space:
     def slope(self, gradient: PyTree) -> np.ndarray:
         """A gradient in the parameters, as one in the vector."""
         return np.concatenate(jax.tree.leaves(gradient), None, dtype=float) * self._scale
+
+    def holding(self, vector: np.ndarray, held: np.ndarray) -> "Space":
+        """The space in which the `held` entries keep the values that they have in a vector."""
+        face = copy.copy(self)
+        face._low, face._high = (np.where(held, vector, end) for end in (self._low, self._high))
+        return face
 
     def project(self, vector: np.ndarray) -> np.ndarray:
         """The nearest allowed vector."""

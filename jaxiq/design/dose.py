@@ -81,10 +81,9 @@ class _Trials:
         """The best dose: the best of those tried, refined if the merit falls again."""
         from scipy.optimize import minimize_scalar
 
-        best, last = max(self.found, key=self.height), max(self.found)
-        if best == last:
-            # The last step may have passed over a peak.
-            best = max(last, last - 0.3, key=self.height)
+        # The last step may have passed over a peak.
+        last = max(self.found)
+        best = max([*self.found, last - 0.15], key=self.height)
         noise = 2 * self.at(best).standard_error / max(self.at(best).value, 1e-30)
         if self.height(best) - self.height(last) > max(1e-3, noise):
             while best == min(self.found) and best > _LEAST:

@@ -153,10 +153,11 @@ class _Search:
             uphill = space.tangent(point.vector, point.slope) / size
             state = _quasi_newton_start(vector) if fresh else state
             downhill, state = _quasi_newton(as_floats(-uphill), state, vector)
-            direction = -np.asarray(downhill, float) * (uphill != 0)
+            direction = -np.asarray(downhill, float)
             if fresh:
                 direction = 0.3 * uphill / abs(uphill / point.reach).max()
-            found = self._line_search(point, direction)
+            # Entries that press on a bound stay on it, or a budget's shift would lift them off.
+            found = self._line_search(space.holding(point.vector, uphill == 0), point, direction)
             if found is None and fresh:
                 # No step gains more than rounding hides. The top itself may have the height 0.
                 size = max(abs(point.height), self.values[-1] - self.values[0])
@@ -167,15 +168,15 @@ class _Search:
                 point = self.record(found)
         return point, True
 
-    def _line_search(self, point: _Point, direction: np.ndarray) -> _Point | None:
+    def _line_search(self, space: Space, point: _Point, direction: np.ndarray) -> _Point | None:
         if not np.isfinite(direction).all():
             return None
-        direction = self.space.tangent(point.vector, direction)
+        direction = space.tangent(point.vector, direction)
         if not point.slope @ direction > 0:
             return None
         length = min(1.0, 3 / abs(direction / point.reach).max())
         for _ in range(12):
-            trial = self.at(self.space.project(point.vector + length * direction))
+            trial = self.at(space.project(point.vector + length * direction))
             move, gain = trial.vector - point.vector, trial.height - point.height
             promised, ahead = point.slope @ move, trial.slope @ move
             # Near the top the values are level to rounding, and only the slope shows progress.

@@ -21,7 +21,7 @@ from .settings import WORTH, Climb, rounded
 
 __all__ = ["Tuning", "tune"]
 
-_MOST_ROUNDS = 3
+_MOST_ROUNDS, _IDLE_ITERATIONS = 3, 8
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,10 @@ def tune(
         new = score_of(confirmation, winner, judge, iteration)
     before, after = (curve.merit[index] for curve, index in (old, new))
 
-    exposures = Exposures([task], lambda one: score_of(fresh(one, {"it": best}), "it", judge))
+    # A few idle iterations cost less than compiling a shorter loop.
+    few = best != start and (tuned.passes(task)[0] - (iteration or 1)) <= _IDLE_ITERATIONS
+    named = {"it": tuned if few else best}
+    exposures = Exposures([task], lambda one: (score_of(fresh(one, named), "it", judge)[0], new[1]))
     exposures.found[1.0] = [new]
     return Tuning(
         start,

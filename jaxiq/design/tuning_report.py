@@ -8,7 +8,7 @@ from ..records import Estimate, Report
 from ..roc.snr import auc_from_snr
 from ..studies.findings import MARGIN
 from ..studies.recipes import Recipe
-from ..studies.study_report import OBSERVER_NAMES, name_task
+from ..studies.study_report import OBSERVER_NAMES, cautions, name_task
 from ..studies.task import Task
 from .tuning import Tuning
 
@@ -112,7 +112,7 @@ def _notes(tuning: Tuning, options: str) -> list[str]:
             "A noiseless observer who knows the location hardly minds the settings. Before you "
             "change a protocol, try --internal-noise 1 and --search."
         )
-    return notes
+    return notes + cautions(result)
 
 
 def tuning_report(tuning: Tuning) -> Report:

@@ -3,8 +3,8 @@ from .noise import noise_figure as noise_figure
 from .study_figures import plot_quality as plot_quality
 from .study_figures import plot_study as plot_study
 from .study_figures import plot_sweep as plot_sweep
-from .study_figures import plot_tuning as plot_tuning
 from .style import curve as curve
 from .style import panels as panels
 from .style import picture as picture
 from .style import series_style as series_style
+from .tuning import plot_tuning as plot_tuning

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_quality", "plot_study", "plot_sweep", "plot_tuning"]
+__all__ = ["plot_quality", "plot_study", "plot_sweep"]
 
 _TITLES = {
     "cho": "Channelized Hotelling",
@@ -20,13 +20,6 @@ _TITLES = {
     "pw": "Prewhitening (lower bound)",
     "search": "Search",
     "cho-paper": "The paper's protocol",
-}
-SETTING_NAMES = {
-    "iterations": "iterations",
-    "filter_fwhm_mm": "post-filter FWHM (mm)",
-    "model_fwhm_mm": "resolution model FWHM (mm)",
-    "penalty": "relative penalty",
-    "cutoff": "cutoff (fraction of Nyquist)",
 }
 
 
@@ -122,24 +115,4 @@ def plot_sweep(sweep: Any, observer: str = "cho") -> "Figure":
     axes.set(xlabel=key.replace("_mm", " (mm)"), ylabel=f"best {merit} (95% interval)")
     axes.set(title=_TITLES[observer], xscale="log" if key == "counts" else "linear")
     axes.legend(frameon=False, fontsize="small")
-    return figure
-
-
-def plot_tuning(tuning: Any) -> "Figure":
-    """A `Tuning`: both recipes against iteration, and the SNR along each continuous setting."""
-    figure, axes = panels(1, 1 + len(tuning.profiles))
-    study = tuning.confirmation
-    observer = study.settings["observer"]
-    merits = {name: curves[observer].merit for name, curves in study.curves.items()}
-    label = "LROC area" if observer == "search" else "SNR"
-    _against_iteration(axes[0], merits, f"{label} (95% interval)")
-    axes[0].set_title(f"{_TITLES[observer]}, fresh realizations")
-    for panel, (name, (grid, snr)) in zip(axes[1:], tuning.profiles.items(), strict=True):
-        curve(panel, grid, snr, series=1)
-        panel.set(xlabel=SETTING_NAMES[name], ylabel="linearized SNR")
-        panel.set_xscale("linear" if name.endswith("_mm") else "log")
-    for panel, name in zip(axes, ["iterations", *tuning.profiles], strict=True):
-        if name in tuning.as_good:
-            panel.axvspan(*tuning.as_good[name], color="0.9", zorder=0, label="as good")
-    _legend(figure, axes[0])
     return figure
