@@ -64,11 +64,16 @@ class Discriminant:
 def _closest(means: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The index of the mean at the least Mahalanobis distance; −1 for a case with no value."""
     spread, known = np.sqrt(covariance.diagonal()), ~np.isnan(values)
-    pairs = known[:, :, None] & known[:, None, :]
+    # Cases that lack the same variables share their weights.
+    keys = np.packbits(known, axis=1).copy().view(f"V{-(-len(spread) // 8)}")[:, 0]
+    _, firsts, pattern = np.unique(keys, return_index=True, return_inverse=True)
+    pairs = known[firsts, :, None] & known[firsts, None, :]
     correlation = np.where(pairs, covariance / np.outer(spread, spread), np.eye(len(spread)))
-    offsets = np.nan_to_num((values[:, :, None] - means.T) / spread[:, None])
-    distances = (offsets * np.linalg.solve(correlation, offsets)).sum(1)
-    return np.where(known.any(1), distances.argmin(1), -1)
+    centres = known[firsts, :, None] * ((means - means.mean(0)) / spread).T
+    weights = np.linalg.solve(correlation, centres)
+    offsets = np.nan_to_num((values - means.mean(0)) / spread)
+    nearness = (offsets[:, None] @ weights[pattern])[:, 0] - (centres * weights).sum(1)[pattern] / 2
+    return np.where(known.any(1), nearness.argmax(1), -1)
 
 
 def _moments(values: np.ndarray, codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -169,10 +174,11 @@ def _select(values: np.ndarray, codes: np.ndarray, count: int) -> list[int]:
         part = covariance[np.ix_(columns, columns)]
         return int((_closest(means[:, columns], part, values[:, columns]) == codes).sum())
 
+    best = correct(kept) if len(kept) > 1 else 0
     for column in kept[::-1]:
         fewer = [other for other in kept if other != column]
-        if fewer and correct(fewer) >= correct(kept):
-            kept = fewer
+        if fewer and (score := correct(fewer)) >= best:
+            kept, best = fewer, score
     return usable[kept].tolist()
 
 

@@ -13,7 +13,7 @@ from ..records import InputError
 
 __all__ = ["Measurements", "read_measurements"]
 
-_FEWEST_CASES, _MOST_CASES, _MOST_VARIABLES = 6, 5000, 50
+_FEWEST_CASES, _MOST_CASES, _MOST_VARIABLES = 6, 2000, 30
 _LABEL = re.compile(
     r"(case|patient|subject|study|scan|image|sample|row|run|repeat|replicate|realization"
     r"|lesion|position|site|phantom|camera|cluster|notes?|comments?|remarks?)?(id|no|nr|number|index)?|unnamed\d*|date|time|year"
