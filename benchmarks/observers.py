@@ -1,5 +1,8 @@
 """Leave-one-out against refitting, and the scanning observer against SciPy's FFT correlation."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import signal
@@ -70,6 +73,7 @@ for count, side, width, mode in [
     on_device = jnp.asarray(images)
     first, _ = seconds(search, template, on_device, mask)
     ours, found = warm_seconds(search, template, on_device, mask, repeats=5)
+    compiled = jax.jit(partial(search, mask=mask))
     where = "where the template fits" if border else "everywhere"
     print(f"scanning {count} of {side}² with {width}², {where} (first call {first:.2f} s)")
     for name, batches in [
@@ -80,3 +84,4 @@ for count, side, width, mode in [
         peer, best = warm_seconds(correlate, template, batches, mode, repeats=2)
         np.testing.assert_allclose(found.score, best, rtol=1e-4)
         row(f"  against SciPy on {name}", ours, peer)
+    row("  the same, inside jit, on one core", warm_seconds(compiled, template, on_device)[0], peer)

@@ -110,7 +110,7 @@ class Channels(ABC):
         if len(spacing) not in (1, axes) or not np.all((spacing > 0) & np.isfinite(spacing)):
             raise InputError(
                 f"These channels need the spacing in mm, one positive number or {axes}; "
-                f"got {spacing_mm}."
+                f"got {spacing_mm}. Give the pixel size, or channels without a unit in mm."
             )
         unit = spacing[-1] if self.unit_mm is None else self.unit_mm
         _check_above(0, unit_mm=unit)

@@ -18,6 +18,7 @@ from .moments import Sample, group_sums
 # Data that are unusually alike by chance would give the interval [0, 0]. The upper limit is
 # therefore never taken from a statistic below this quantile of the no-signal law.
 _LOWEST_QUANTILE = 0.1
+_MOST_FOLDS = 32
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,25 @@ class _Law:
         return self.limit(0.5 + level / 2), upper.limit(0.5 - level / 2)
 
 
-def _effective_freedom(sample: Sample, template: np.ndarray, means: int) -> tuple[float, float]:
+def _unseen_scores(sample: Sample, groups: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """Each image's score less its class's mean, with both trained without the image's group.
+
+    A template steers clear of what its own training groups share, and so hides their correlation.
+    """
+    folds, residuals = groups % _MOST_FOLDS, sample.residuals
+    counts, sums = sample.class_totals(folds)
+    shifts = sums / np.maximum(sample.sizes - counts, 1)[..., None]
+    parts = [residuals[folds == fold] for fold in range(len(counts))]
+    scatters = np.array([part.T @ part for part in parts])
+    scatters = scatters.sum(0) - scatters - sums.swapaxes(1, 2) @ shifts
+    # The ridge serves a fold that takes all of a channel's variation with it.
+    scatters += 1e-9 * np.diag(np.diag(sample.covariance))
+    templates = np.linalg.solve(scatters, signal[None, :, None])[..., 0]
+    templates /= (templates @ signal)[:, None]
+    return np.sum((residuals + shifts[folds, sample.present.astype(int)]) * templates[folds], 1)
+
+
+def _effective_freedom(sample: Sample, signal: np.ndarray, means: int) -> tuple[float, float]:
     """The scatter left along the template once the means and the other channels are fitted.
 
     Returns its mean in units of the true variance, and its degrees of freedom. For independent
@@ -75,9 +94,9 @@ def _effective_freedom(sample: Sample, template: np.ndarray, means: int) -> tupl
     if sample.groups is None:
         return count - means - others, count - means - others
     residuals, precision = sample.residuals, sample.precision
-    along = residuals @ template
+    along = _unseen_scores(sample, sample.groups, signal)
     along /= np.sqrt(along @ along / count)
-    classes = np.stack([~sample.present, sample.present], 1)
+    classes = sample.classes
 
     def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Summed over pairs of images in a group: of one class, and of different classes."""
@@ -128,7 +147,7 @@ def hotelling_snr(
             "The mean difference between the classes is exactly zero, as when both hold the "
             "same images. Check the images, and the lesion's position."
         )
-    scatter, freedom = _effective_freedom(sample, template, 2 if known is None else 1)
+    scatter, freedom = _effective_freedom(sample, signal, 2 if known is None else 1)
     if freedom <= 2:
         raise InputError(
             f"The images share so much that they cannot train {sample.channels} channels. "

@@ -81,6 +81,16 @@ class Sample:
         return values[: self.sizes[0]], values[self.sizes[0] :]
 
     @cached_property
+    def classes(self) -> np.ndarray:
+        """(images, 2): whether each image is absent, and whether it is present."""
+        return np.stack([~self.present, self.present], 1)
+
+    def class_totals(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By group and class, the images (groups, 2) and summed residuals (groups, 2, channels)."""
+        residuals = self.classes[..., None] * self.residuals[:, None]
+        return group_sums(self.classes, groups), group_sums(residuals, groups)
+
+    @cached_property
     def contrast(self) -> np.ndarray:
         """Each image's weight in the difference of the class means."""
         return np.where(self.present, 1 / self.sizes[1], -1 / self.sizes[0])

@@ -1,6 +1,8 @@
 """The scanning observer: one template tried at every place where the lesion could be."""
 
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import equinox as eqx
@@ -15,9 +17,10 @@ from ..systems.base import is_traced
 
 __all__ = ["Finding", "localized", "scan"]
 
-# Transforms of this many voxels at a time stay in a processor's cache.
-_CHUNK_VOXELS = 2**16
-_UNROLL = 4
+# Transforms of this many voxels at a time stay in a processor's cache, or fill an accelerator.
+_CPU_VOXELS, _ACCELERATOR_VOXELS = 2**15, 2**24
+# Fewer voxels than this do not repay a thread.
+_THREAD_VOXELS = 2**19
 
 
 class Finding(NamedTuple):
@@ -48,8 +51,15 @@ def _best(scores: Array, allowed: Array) -> tuple[Array, Array]:
 
 @eqx.filter_jit
 def _scan(
-    template: Array, images: Array, mask: Array, background: Array, box: tuple[tuple[int, int], ...]
+    template: Array,
+    images: Array,
+    mask: Array,
+    background: Array,
+    box: tuple[tuple[int, int], ...],
+    offset: ArrayLike,
+    batch: tuple[int, ...],
 ) -> Finding:
+    """The findings, in the shape `batch`, of as many images from number `offset` on."""
     dtype = jnp.result_type(images, template, background, jnp.float32)
     read, kept, lengths = [], [], []
     for (low, high), size, width in zip(box, mask.shape, template.shape, strict=True):
@@ -68,14 +78,15 @@ def _scan(
 
     if background.ndim > mask.ndim:
         images, background = images - background, jnp.zeros((), dtype)
-    batch = images.shape[: -mask.ndim]
     images, background = images.reshape(-1, *mask.shape), jnp.broadcast_to(background, mask.shape)
 
     # Each image of the first half shares a complex transform with one of the second.
-    count, half = len(images), (len(images) + 1) // 2
-    size = min(half, max(1, _CHUNK_VOXELS // math.prod(lengths)))
+    count = math.prod(batch)
+    voxels = _CPU_VOXELS if jax.default_backend() == "cpu" else _ACCELERATOR_VOXELS
+    half = (count + 1) // 2
+    size = min(half, max(1, voxels // math.prod(lengths)))
 
-    def search(_: None, start: Array) -> tuple[None, tuple[Array, Array]]:
+    def search(start: Array) -> tuple[Array, Array]:
         first, second = (
             jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read].astype(dtype)
             - background[*read]
@@ -84,18 +95,26 @@ def _scan(
         packed = jnp.fft.fftn(jax.lax.complex(first, second), lengths, axes)
         scores = jnp.fft.ifftn(packed * spectrum, axes=axes)[:, *kept]
         real, imaginary = _best(scores.real, allowed), _best(scores.imag, allowed)
-        return None, jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
+        return jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
 
-    # The last chunk overlaps the one before. Unrolled chunks run on several cores at once.
+    # The last chunk overlaps the one before.
     starts = np.minimum(np.arange(0, half, size), half - size)
-    _, found = jax.lax.scan(
-        search, None, jnp.asarray(starts), unroll=_UNROLL if len(starts) >= 2 * _UNROLL else 1
-    )
+    found = jax.lax.map(search, jnp.asarray(starts) + offset)
     numbers = starts[:, None, None] + np.array([[0], [count - half]]) + np.arange(size)
     order = np.unique(numbers, return_index=True)[1]
     score, place = (part.ravel()[order].reshape(batch) for part in found)
     corner = jnp.array([low for low, _ in box])
     return Finding(score, jnp.stack(jnp.unravel_index(place, allowed.shape), -1) + corner)
+
+
+def _thread_count(template: Array, images: Array, mask: Array, background: Array) -> int:
+    """XLA gives a loop of small transforms one core, so a large stack on the CPU is shared out."""
+    if any(map(is_traced, (template, images, mask, background))) or background.ndim > mask.ndim:
+        return 1
+    if [device.platform for device in images.devices()] != ["cpu"]:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, images.size // max(_THREAD_VOXELS, 2 * mask.size)))
 
 
 def scan(
@@ -126,7 +145,24 @@ def scan(
             f"The images {images.shape} and the background {background.shape} must end in the "
             f"mask's shape {shape}."
         )
-    return _scan(template, images, jnp.asarray(mask), background, _search_box(mask))
+    arrays, box = (template, images, jnp.asarray(mask), background), _search_box(mask)
+    batch, threads = images.shape[: -len(shape)], _thread_count(*arrays)
+    if threads == 1:
+        return _scan(*arrays, box, 0, batch)
+    # The shares are of one size, so that they compile once; the last overlaps the one before.
+    count, wide = math.prod(batch), jnp.result_type(float) == np.float64
+    size = -(-count // threads)
+    offsets = np.minimum(np.arange(0, count, size), count - size)
+
+    def share(offset: int) -> Finding:
+        with jax.enable_x64(wide):  # The setting may belong to the caller's thread.
+            return jax.device_get(_scan(*arrays, box, np.asarray(offset), (size,)))
+
+    with ThreadPoolExecutor(threads) as pool:
+        shares = list(pool.map(share, offsets))
+    order = np.unique(offsets[:, None] + np.arange(size), return_index=True)[1]
+    score, position = (np.concatenate(parts)[order] for parts in zip(*shares, strict=True))
+    return jax.device_put(Finding(score.reshape(batch), position.reshape(*batch, -1)))
 
 
 def localized(

@@ -102,11 +102,9 @@ def _refit_without_images(sample: Sample, prewhiten: bool) -> Refit:
 
 def _refit_without_groups(sample: Sample, groups: np.ndarray, prewhiten: bool) -> Refit:
     """The weights without the two different groups of an absent and a present image."""
-    residuals, classes = sample.residuals, np.stack([~sample.present, sample.present], 1)
-    counts = group_sums(classes, groups)
+    residuals, (counts, sums) = sample.residuals, sample.class_totals(groups)
     if np.count_nonzero(counts, axis=0).min() < 3:
         raise InputError("Leave-one-out needs at least 3 patients or backgrounds in each class.")
-    sums = group_sums(classes[..., None] * residuals[:, None], groups)
     scatters = None
     if prewhiten:
         sample.require(2 + int(np.sort(counts.sum(1))[-2:].sum()), "Leaving out these groups")
@@ -174,7 +172,7 @@ def left_out_area(sample: Sample, prewhiten: bool, seed: int) -> Influence:
 def training_half(sample: Sample, seed: int) -> np.ndarray:
     """A random half of the images (images,), with each class halved and no group divided."""
     groups = np.arange(len(sample.outputs)) if sample.groups is None else sample.groups
-    kinds = (group_sums(np.stack([~sample.present, sample.present], 1), groups) > 0) @ [1, 2]
+    kinds = (group_sums(sample.classes, groups) > 0) @ [1, 2]
     chosen = np.zeros(len(kinds), bool)
     for kind in (1, 2, 3):
         members = np.random.default_rng(seed).permutation(np.flatnonzero(kinds == kind))

@@ -117,7 +117,7 @@ def auc(
     """The area under the empirical ROC curve, from 0 to 1, with ties counting a half.
 
     The interval is symmetric where that is accurate. With few cases or an area near 0 or 1 it
-    is a logit or a score interval, which is never [1, 1]; `method` says which.
+    is a score interval, which is never [1, 1]; `method` says which.
 
     Args:
         absent: (m,) scores of the cases without a signal.

@@ -1,9 +1,10 @@
 """From a value and its variance to an interval and a test."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 from ..records import Estimate, InputError
 
@@ -11,6 +12,9 @@ __all__ = ["Comparison"]
 
 # A variance below this is rounding error: one swapped pair among a million cases gives 1e-23.
 NO_VARIANCE = 1e-28
+_AMPLE_ERRORS = 25
+
+Readers = Literal["random", "fixed"] | None
 
 
 @dataclass(frozen=True)
@@ -53,22 +57,80 @@ def critical_value(level: float, freedom: float = np.inf) -> float:
     return float(stdtrit(freedom, 0.5 + level / 2))
 
 
+def quote_p(p: float, alpha: float) -> str:
+    """A p-value, with enough digits to show its side of the level."""
+    digits = next((d for d in (2, 3, 4) if float(f"{p:.{d}g}") != round(alpha, 9)), 4)
+    return "p < 0.001" if p < 0.001 else f"p = {p:.{digits}g}"
+
+
 def _model_variance(value: float, sizes: tuple[int, ...]) -> float:
-    """A proportion's variance, or Newcombe's (2006) symmetric form of Hanley and McNeil's."""
+    """A proportion's variance, or Newcombe's (2006) symmetric form of Hanley and McNeil's.
+
+    Towards 0 and 1 the smaller class is taken to spread more, since few cases can hide a tail.
+    """
     if len(sizes) == 1:
         return value * (1 - value) / sizes[0]
-    shape = (1 - value) / (2 - value) + value / (1 + value)
-    return value * (1 - value) * (1 + (sum(sizes) / 2 - 1) * shape) / (sizes[0] * sizes[1])
+    (m, n), up, down = sizes, value / (1 + value), (1 - value) / (2 - value)
+    shape = 1 + ((m + n) / 2 - 1) * (up + down) + abs(m - n) * (up - down) * (value - 0.5)
+    return value * (1 - value) * shape / (m * n)
 
 
-def _score_limit(value: float, bound: float, reach: float, sizes: tuple[int, ...]) -> float:
-    """The farthest truth, towards `bound`, from which `value` is `reach` model deviations."""
-    near, far = value, bound
-    for _ in range(50):
+def _score_limit(
+    value: float, variance: float, bound: float, reach: float, sizes: tuple[int, ...]
+) -> float:
+    """The farthest truth, towards `bound`, from which `value` is `reach` of its own deviations.
+
+    The variance seen follows the model to other truths. Where it grows, the ratio of the seen to
+    the model's is first drawn towards 1: a sample with few errors shows little of what more
+    errors would add. The weight of that pull was set by simulation.
+    """
+    here, pull = _model_variance(value, sizes), max(sizes) / (4 * min(sizes) ** 3)
+    growth, near, far = (variance + pull) / (here + pull), value, bound
+    for _ in range(45):
         middle = (near + far) / 2
-        inside = (middle - value) ** 2 <= reach**2 * _model_variance(middle, sizes)
+        there = _model_variance(middle, sizes)
+        expected = variance + growth * (there - here) if there >= here else variance * there / here
+        inside = (middle - value) ** 2 <= reach**2 * expected
         near, far = (middle, far) if inside else (near, middle)
     return far
+
+
+def _score_interval(
+    value: float,
+    variance: float,
+    sizes: tuple[int, ...],
+    freedom: float,
+    level: float,
+    averaged: bool,
+) -> tuple[float, float]:
+    """The truths that a score test keeps, and none nearer to a bound than perfect data exclude."""
+
+    def limits(reach: float) -> list[float]:
+        return [_score_limit(value, variance, bound, reach, sizes) for bound in (0.0, 1.0)]
+
+    low, high = limits(critical_value(level, freedom))
+    nearest = _score_limit(0.0, 0.0, 1.0, critical_value(level), sizes)
+    # An area that close to a bound is never rejected from that side, so the other side may have
+    # the whole error rate. A mean over readers is seldom perfect, which widens that zone.
+    zone = min(nearest * (1.3 if averaged else 1), 0.5)
+    if len(sizes) == 2 and level > 0.5 and min(low, 1 - high) < zone:
+        lower, upper = limits(float(stdtrit(freedom, level)))
+        low, high = max(low, min(lower, zone)), min(high, max(upper, 1 - zone))
+    return min(low, 1 - nearest), max(high, nearest)
+
+
+def _errors_needed(room: float, sizes: tuple[int, ...], freedom: float, readers: Readers) -> float:
+    """How many errors the symmetric interval needs, for a value `room` from 0 or 1.
+
+    The limits are about as strict as they can be while published studies keep their intervals.
+    """
+    if readers is None:
+        return np.inf if min(sizes) < 30 else _AMPLE_ERRORS if room < 0.1 else 10
+    if room < 0.05:
+        return _AMPLE_ERRORS
+    # It misses when readers happen to agree on a high value, which shows as many degrees of
+    # freedom. With few, Student's t leaves room for the skew.
+    return 10 if readers == "fixed" else min(max(freedom / 2, 7), _AMPLE_ERRORS)
 
 
 def bounded_estimate(
@@ -79,30 +141,28 @@ def bounded_estimate(
     *,
     freedom: float = np.inf,
     level: float = 0.95,
-    averaged: bool = False,
+    readers: Readers = None,
 ) -> Estimate:
     """The estimate of an area or a proportion, with an interval inside [0, 1] that has a width.
 
     The symmetric interval is the one that other programs give, and is used while a proportion
-    with this variance would rest on 10 failures and 10 successes, from 30 cases a class (on 7,
-    for a value `averaged` over readers). Otherwise it covers too seldom, and the logit's is used.
-    Data with no variance get a score interval from a model of it, and no data get a limit nearer
-    to a bound than perfect data would.
+    with this variance would rest on enough errors. Otherwise it covers too seldom, and a score
+    interval is used.
 
-    `sizes` are the independent units in the two classes of an area, or in a proportion.
+    Args:
+        sizes: the independent units in the two classes of an area, or in a proportion.
+        readers: for a mean over readers, whether they are "random" or "fixed".
     """
-    reach, error = critical_value(level, freedom), np.sqrt(variance)
-    room, normal = min(value, 1 - value), critical_value(level)
+    error, room = np.sqrt(variance), min(value, 1 - value)
+    half = critical_value(level, freedom) * error
     if variance <= NO_VARIANCE or room <= 0:
-        low, high = (_score_limit(value, bound, normal, sizes) for bound in (0.0, 1.0))
-        return Estimate(value, error, low, high, f"{method}, score interval", level)
-    events = room * value * (1 - value) / variance
-    if reach * error < room and (events >= 7 if averaged else events >= 10 and min(sizes) >= 30):
-        return Estimate(value, error, value - reach * error, value + reach * error, method, level)
-    low, high = expit(logit(value) + np.array([-reach, reach]) * error / (value * (1 - value)))
-    nearest = _score_limit(0.0, 1.0, normal, sizes)
-    low, high = min(low, 1 - nearest), max(high, nearest)
-    return Estimate(value, error, low, high, f"{method}, logit interval", level)
+        variance, freedom = _model_variance(value, sizes), np.inf
+    elif half < room:
+        errors = room * value * (1 - value) / variance
+        if errors >= _errors_needed(room, sizes, freedom, readers):
+            return Estimate(value, error, value - half, value + half, method, level)
+    low, high = _score_interval(value, variance, sizes, freedom, level, readers is not None)
+    return Estimate(value, error, low, high, f"{method}, score interval", level)
 
 
 def compare(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..records import Estimate, InputError
 from .areas import checked_classes, checked_groups, unit_counts
 from .binormal import binormal_influence
-from .inference import bounded_estimate
+from .inference import Readers, bounded_estimate
 from .influence import Groups, Influence, area_influence, deviations
 
 __all__ = ["OperatingPoint", "operating_point", "partial_auc"]
@@ -109,7 +109,7 @@ class Merit:
         method: str,
         freedom: float,
         level: float,
-        averaged: bool = False,
+        readers: Readers = None,
     ) -> Estimate:
         """`value` with its interval, given the independent units in each class."""
         (m, n), span = units, self.span
@@ -125,7 +125,7 @@ class Merit:
             method,
             freedom=freedom,
             level=level,
-            averaged=averaged,
+            readers=readers,
         )
         return scaled if span == 1 else scaled.map(lambda each: each * span)
 

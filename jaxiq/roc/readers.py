@@ -148,8 +148,10 @@ class _Analyst:
             )
         variance, freedom = self.variance(np.eye(len(layout.modalities))[[place]])
         mean = float(np.mean([each.value for each in readers.values()]))
+        kind = "fixed" if self.model.fixed == "readers" else "random"
+        kind = kind if len(readings) > 1 else None
         estimate = merit.estimate(
-            mean, variance, _units(readings), self.method, freedom, self.level, len(readings) > 1
+            mean, variance, _units(readings), self.method, freedom, self.level, kind
         )
         curves = [
             roc_curve(r.absent, r.present, r.localized if merit.lroc else None) for r in readings

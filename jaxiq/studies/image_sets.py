@@ -183,6 +183,11 @@ class ImageSet:
         """One image's shape."""
         return self.absent.shape[1:]
 
+    @property
+    def site(self) -> np.ndarray:
+        """The indices at which an observer looks: `centre`, or else the image's middle."""
+        return (np.array(self.shape) - 1) / 2 if self.centre is None else np.asarray(self.centre)
+
     def name(self, index: int) -> str:
         """What to call an image, counting the absent ones first."""
         m = len(self.absent)
@@ -251,8 +256,8 @@ def serial_block(sample: Sample) -> int:
     return max(1, 4 * (lag - 1))
 
 
-def clearest_difference(images: ImageSet) -> tuple[int, ...] | None:
-    """Where the classes differ beyond chance, for a user who gave no position; else None."""
+def clearer_place(images: ImageSet) -> tuple[int, ...] | None:
+    """Where the classes differ beyond chance, and twice as clearly as at `site`; else None."""
     from scipy.ndimage import gaussian_filter
 
     count = max(4, 2**22 // int(np.prod(images.shape)))
@@ -262,6 +267,9 @@ def clearest_difference(images: ImageSet) -> tuple[int, ...] | None:
     )
     error = np.sqrt(a.var(0, ddof=1) / len(a) + b.var(0, ddof=1) / len(b))
     t = np.abs(b.mean(0) - a.mean(0)) / np.where(error > 0, error, np.inf)
-    if 2 * stdtr(min(len(a), len(b)) - 1, -t.max()) * t.size > 0.01:
+    chance = 2 * stdtr(min(len(a), len(b)) - 1, -t.max()) * t.size
+    here = t[*np.rint(images.site).astype(int)]
+    # A position that was given, and shows a lesion, may be the faintest of several.
+    if chance > 0.01 or 2 * here > t.max() or (images.centre is not None and here > 3):
         return None
     return tuple(int(i) for i in np.unravel_index(t.argmax(), t.shape))

@@ -15,8 +15,8 @@ from ..observers.protocol import crop_slices
 from ..observers.training import channel_outputs
 from ..plots.observation import observation_figure
 from ..records import InputError, Report
-from ..roc.inference import Comparison
-from .image_sets import ImageSet, clearest_difference, refuse_copies, serial_block
+from ..roc.inference import Comparison, quote_p
+from .image_sets import ImageSet, clearer_place, refuse_copies, serial_block
 
 __all__ = ["Observation", "observe_images"]
 
@@ -77,7 +77,7 @@ class Observation:
             sentences.append(
                 f"With {other} the AUC was {self.detections[other].auc.value:.3f}, a change of "
                 f"{change.value:+.3f} ({level} {change.low:+.3f} to {change.high:+.3f}, "
-                f"{_p(test.p)}): {_verdict(test)}."
+                f"{quote_p(test.p, 1 - change.level)}): {_verdict(test)}."
             )
         return " ".join(sentences)
 
@@ -112,10 +112,6 @@ class Observation:
         return Report(record, table, self.conclusion, self.notes, files)
 
 
-def _p(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-
-
 def _verdict(test: Comparison) -> str:
     change = test.difference
     worse = change.high < -1e-12
@@ -126,7 +122,8 @@ def _verdict(test: Comparison) -> str:
     margin = f"the margin of {test.margin:g}"
     if test.noninferior:
         also = "better, and so " if test.superior else "worse, but " * worse
-        return f"it is {also}non-inferior at {margin} ({_p(test.p_noninferior)})"
+        p = quote_p(test.p_noninferior, (1 - change.level) / 2)
+        return f"it is {also}non-inferior at {margin} (one-sided {p})"
     if change.high < -test.margin:
         return f"it is worse by more than {margin}"
     return f"{'it is worse, and ' * worse}non-inferiority at {margin} was not shown"
@@ -163,8 +160,7 @@ class _Viewer:
         """The crop's slices, the lesion's indices in it, and the templates on it."""
         spacing = np.ones(1) if images.spacing_mm is None else images.spacing_mm
         zoom = (self.unit_mm or spacing[-1]) / spacing
-        given = (np.array(images.shape) - 1) / 2 if images.centre is None else images.centre
-        slices, centre = crop_slices(images.shape, given, np.ceil(self.crop * zoom - 1e-6))
+        slices, centre = crop_slices(images.shape, images.site, np.ceil(self.crop * zoom - 1e-6))
         if self.observer != "npw":
             shape = [part.stop - part.start for part in slices]
             templates = self.channels.templates(shape, centre, images.spacing_mm)
@@ -204,16 +200,20 @@ def _grouped(images: ImageSet, sample: Sample, notes: list[str]) -> Any:
     return tuple(np.arange(size) // block for size in sample.sizes)
 
 
-def _position_note(images: ImageSet, detected: bool) -> str:
-    note = "No lesion position was given, so the observer looked at the middle of the image."
-    place = None if detected else clearest_difference(images)
-    if place is None:
-        return note
-    axes = ",".join("XYZ"[: len(place)])
-    return (
-        f"{note} The classes differ most near {axes} = {','.join(map(str, place[::-1]))}: give the "
-        "lesion's true position, since one picked from these images would flatter the result."
-    )
+def _position_notes(images: ImageSet) -> list[str]:
+    """Where the observer looked if it was not told, and where the classes differ if not there."""
+    notes = []
+    if images.centre is None:
+        notes.append(
+            "No lesion position was given, so the observer looked at the middle of the image."
+        )
+    if (place := clearer_place(images)) is not None:
+        notes.append(
+            f"The classes differ most near {','.join('XYZ'[: len(place)])} = "
+            f"{','.join(map(str, place[::-1]))}, not where the observer looked. Give the lesion's "
+            "true position, since one picked from these images would flatter the result."
+        )
+    return notes
 
 
 def observe_images(
@@ -288,8 +288,7 @@ def observe_images(
                 "Absent and present images of the same number vary together, so they were "
                 "analysed as pairs that share a background."
             )
-        if images.centre is None:
-            notes.append(_position_note(images, found.detected))
+        notes += _position_notes(images)
         plane = (slice(None), round(centre[0])) if len(centre) == 3 else ()
         means = [part[plane].mean(0, dtype=np.float64) for part in crops]
         views.append((means[1] - means[0], centre[-2:], len(templates)))

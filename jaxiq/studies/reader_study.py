@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ..plots.curves import plot_roc
 from ..records import Estimate, InputError, Report
 from ..roc.binormal import REFITS_UP_TO, fit_binormal
+from ..roc.inference import quote_p
 from ..roc.layout import lay_out
 from ..roc.readers import ModalityDifference, RatingsAnalysis, analyse_ratings
 from ..roc.sizing import cases_needed
@@ -54,16 +55,10 @@ def _digits(estimate: Estimate) -> str:
     return f".{np.clip(-np.floor(np.log10(min(filter(None, sizes), default=1))), 3, 6):.0f}f"
 
 
-def _p(p: float, alpha: float) -> str:
-    """A p-value, with enough digits to show its side of the level."""
-    digits = next((d for d in (2, 3, 4) if float(f"{p:.{d}g}") != round(alpha, 9)), 4)
-    return "p < 0.001" if p < 0.001 else f"p = {p:.{digits}g}"
-
-
 def _verdict(difference: ModalityDifference, words: _Wording, adjusted: bool) -> str:
     test, alpha = difference.comparison, 1 - words.level
     new, old, holm = repr(difference.new), repr(difference.reference), "Holm-adjusted " * adjusted
-    quoted = words.quote(test.difference, f"; {holm}{_p(difference.p_adjusted, alpha)}")
+    quoted = words.quote(test.difference, f"; {holm}{quote_p(difference.p_adjusted, alpha)}")
     if difference.p_adjusted < alpha:
         side = "higher" if test.difference.value > 0 else "lower"
         text = f"It was {side} with {new} than with {old}: the difference was {quoted}."
@@ -73,7 +68,7 @@ def _verdict(difference: ModalityDifference, words: _Wording, adjusted: bool) ->
         shown = "was non-inferior" if p < alpha / 2 else "was not shown to be non-inferior"
         text += (
             f" Modality {new} {shown} to {old} with a margin of {words.margin:g} "
-            f"(one-sided {holm}{_p(p, alpha / 2)}, tested at {alpha / 2:.3g})."
+            f"(one-sided {holm}{quote_p(p, alpha / 2)}, tested at {alpha / 2:.3g})."
         )
     return text
 
@@ -100,7 +95,7 @@ def _conclusion(analysis: RatingsAnalysis, words: _Wording) -> str:
             statistic = f"chi-squared({test.df1}) = {test.f * test.df1:.2f}"
         sentences.append(
             f"The test that all {len(modalities)} are equal gave {statistic}, "
-            f"{_p(test.p, 1 - words.level)}."
+            f"{quote_p(test.p, 1 - words.level)}."
         )
     if len(differences) <= 3 or words.margin is not None:
         sentences += [_verdict(each, words, len(differences) > 1) for each in differences]
@@ -125,9 +120,12 @@ def _notes(analysis: RatingsAnalysis, words: _Wording) -> list[str]:
                 f"{subject} is below chance. Higher ratings are taken to mean signal "
                 "present; if they mean the opposite, reverse them."
             )
-        if modality.estimate.method.endswith("interval"):
+        if (found := modality.estimate).method.endswith("interval"):
+            freedom = {"degrees_of_freedom": modality.degrees_of_freedom, "level": found.level}
+            usual = Estimate.from_error(found.value, found.standard_error, **freedom)
             notes.append(
-                f"{subject} rests on few errors or cases, so its interval is not symmetric."
+                f"{subject} rests on few errors or cases, so it has a score interval. The "
+                f"symmetric one that other programs give is {usual.low:.3f} to {usual.high:.3f}."
             )
     if any("no variance" in each.comparison.difference.method for each in differences):
         notes.append("A difference showed no variance, so its error comes from the two intervals.")

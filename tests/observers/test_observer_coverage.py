@@ -5,7 +5,8 @@ import pytest
 
 from jaxiq.observers.comparison import compare_detections
 from jaxiq.observers.detection import detectability
-from jaxiq.observers.training import train
+from jaxiq.observers.moments import Sample
+from jaxiq.observers.training import train, training_half
 from jaxiq.roc.snr import auc_from_snr
 
 pytestmark = pytest.mark.validate
@@ -74,10 +75,29 @@ def test_leave_one_out_covers_the_trained_observers_area(images):
     assert 0.93 <= share("covers", flags) <= 0.97
 
 
-@pytest.mark.parametrize("snr", [0, 1.5])
-@pytest.mark.parametrize(("patients", "each"), [(10, 1), (50, 1), (20, 5), (50, 5)])
-def test_shared_backgrounds_keep_the_coverage(patients, each, snr):
-    background = np.array([0.95, 0.8, 0.4, 0])
+@pytest.mark.parametrize("images", [20, 100, 500])
+def test_hold_out_covers_the_area_of_the_observer_trained_on_half(images):
+    def trial(absent, present):
+        sample = Sample.of(absent, present)
+        half = sample.select(training_half(sample, seed=0))
+        weights = train(*half.split(half.outputs))
+        truth = auc_from_snr(weights @ signal(1.5) / np.linalg.norm(weights))
+        return covers(detectability(absent, present, method="hold-out").auc, truth)
+
+    flags = (trial(x, y + signal(1.5)) for x, y in trials(7, 2, images // 2))
+    assert 0.93 <= share("covers", flags) <= 0.97
+
+
+MIXED = (0.95, 0.8, 0.4, 0)
+
+
+@pytest.mark.parametrize(
+    ("patients", "each", "snr", "shared"),
+    [(*size, snr, MIXED) for size in [(10, 1), (50, 1), (20, 5), (50, 5)] for snr in (0, 1.5)]
+    + [(12, 5, 3, MIXED), (12, 5, 3, 0.8), (8, 10, 2, 0.6)],
+)
+def test_shared_backgrounds_keep_the_coverage(patients, each, snr, shared):
+    background = np.array(shared)
     labels = np.tile(np.arange(patients), each)
 
     def trial(draws):

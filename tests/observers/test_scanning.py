@@ -45,6 +45,15 @@ def test_every_image_of_a_large_batch_keeps_its_place():
     np.testing.assert_allclose(found.score, 1 + np.arange(211), rtol=1e-4)
 
 
+def test_threads_keep_the_batch_axes_and_float64():
+    images = np.zeros((3, 37, 100, 100))
+    images[..., 4, 7] = heights = 1 + 1e-9 * np.arange(111).reshape(3, 37)
+    with jax.enable_x64(True):
+        found = scan(np.ones((1, 1)), images, np.ones((100, 100), bool), background=0.0)
+    np.testing.assert_allclose(found.score, heights, rtol=1e-12)
+    np.testing.assert_array_equal(found.position, np.broadcast_to([4, 7], (3, 37, 2)))
+
+
 def test_a_scan_runs_under_vmap_with_a_traced_mask_and_has_the_template_as_gradient():
     template = np.outer([1.0, 2, 1], [1.0, 3, 2])
     images = np.zeros((2, 8, 9), np.float32)

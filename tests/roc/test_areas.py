@@ -168,3 +168,13 @@ def test_an_operating_point_counts_ties_as_present_and_has_wilsons_interval():
 def test_bad_scores_are_refused(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_reversed_scores_mirror_the_interval_and_a_higher_level_widens_it(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=rng.integers(2, 60)), rng.normal(seed / 5, 2, rng.integers(2, 60))
+    forth, back = roc.auc(x, y), roc.auc(-x, -y)
+    assert (forth.low, forth.high) == approx((1 - back.high, 1 - back.low))
+    wide = roc.auc(x, y, level=0.99)
+    assert 0 <= wide.low <= forth.low <= forth.value <= forth.high <= wide.high <= 1

@@ -30,6 +30,7 @@ COVERS, REJECTS = (0.93, 0.97), (0.03, 0.07)
     [
         ("crossed", 5, 50, 1.5),
         ("crossed", 5, 50, 2.5),
+        ("crossed", 5, 100, 2.4),
         ("split-plot", 9, 90, 1.5),
         ("separate cases", 5, 100, 1.5),
         ("separate readers", 10, 50, 1.5),
@@ -42,9 +43,20 @@ def test_reader_studies_hold_their_level(roe_metz, design, readers, per_class, s
     def trial(rng):
         ours = roc.analyse_ratings(model(rng, readers, per_class, design))
         covered = [covers(each.estimate, model.areas[0]) for each in ours.modalities]
-        return np.mean(covered), ours.test.p < 0.05
+        return *covered, ours.test.p < 0.05
 
-    rates(trial, covers=COVERS, rejects=REJECTS)
+    rates(trial, first=COVERS, second=COVERS, rejects=REJECTS)
+
+
+@pytest.mark.parametrize("separation", [1.5, 1.87])
+def test_readers_who_differ_widely_are_covered(roe_metz, separation):
+    model = roe_metz((separation, separation), reader=0.03)
+
+    def trial(rng):
+        ours = roc.analyse_ratings(model(rng, 5, 100))
+        return [covers(each.estimate, model.areas[0]) for each in ours.modalities]
+
+    rates(trial, first=COVERS, second=COVERS)
 
 
 def test_non_inferiority_holds_its_level_at_the_margin(roe_metz):
@@ -70,12 +82,20 @@ def test_one_observers_area_is_covered(per_class, area):
             shift + (rng.normal(size=(2, 2, per_class)) + rng.normal(size=(2, per_class))) / 2**0.5
         )
         covered = [covers(roc.auc(*each), area) for each in (new, old)]
-        return np.mean(covered), roc.auc_difference(new, old, paired=True).p < 0.05
+        return *covered, roc.auc_difference(new, old, paired=True).p < 0.05
 
-    # Perfect scores on 20 + 20 cases bound the area at 0.91, so a truth above that is never
-    # below an interval, and coverage errs on the safe side.
-    beyond_reach = area > roc.auc(range(per_class), range(per_class, 2 * per_class)).low
-    rates(trial, covers=(0.95, 1) if beyond_reach else COVERS, rejects=(0, 0.07))
+    rates(trial, first=COVERS, second=COVERS, rejects=(0, 0.07))
+
+
+@pytest.mark.parametrize(
+    ("absent", "present", "area"), [(20, 20, 0.9), (100, 20, 0.9), (200, 40, 0.96), (50, 50, 0.96)]
+)
+def test_a_small_class_with_twice_the_spread_is_covered(absent, present, area):
+    def trial(rng):
+        x, y = rng.normal(size=absent), rng.normal(ndtri(area) * 5**0.5, 2, present)
+        return [covers(roc.auc(x, y), area)]
+
+    rates(trial, covers=COVERS)
 
 
 def test_clustered_partial_binormal_and_lroc_areas_are_covered():

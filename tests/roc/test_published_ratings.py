@@ -6,6 +6,7 @@ from pytest import approx
 
 from jaxiq import roc
 from jaxiq.io import read_ratings
+from jaxiq.roc import binormal
 
 ANALYSES = {
     "jackknife": {},
@@ -75,10 +76,39 @@ def test_van_dyke_sensitivity_and_binormal_areas(published):
     theirs = expected["published"]["or_binormal_jackknife"]
     ours = roc.analyse_ratings(ratings, merit="binormal_auc")
     assert [each.estimate.value for each in ours.modalities] == approx(theirs["auc"], abs=2e-7)
-    # The test rests on refits at and near degeneracy, and agrees to 3 digits only.
-    assert (ours.test.f, ours.test.df2, ours.test.p) == approx(
-        [theirs[key] for key in ("F", "df2", "p")], rel=1e-3
+
+
+def test_van_dykes_binormal_test_differs_by_one_unfinished_refit(published, monkeypatch):
+    ratings, expected = published("vandyke")
+    theirs = [expected["published"]["or_binormal_jackknife"][key] for key in ("F", "df2", "p")]
+
+    def test():
+        found = roc.analyse_ratings(ratings, merit="binormal_auc").test
+        return found.f, found.df2, found.p
+
+    assert test() == approx(theirs, rel=1e-3)
+    # Without one case, this reader's likelihood rises all the way to a flat curve.
+    absent, present = classes(ratings, modality="1", reader="4")
+    limit = roc.fit_binormal(absent, present[present != 2])
+    assert limit.degenerate and limit.auc.value == approx(42 / 44)
+    # An optimizer stops short of it. One area in its place gives all three published figures.
+    exact = binormal._area_of
+    monkeypatch.setattr(
+        binormal,
+        "_area_of",
+        lambda runs: 0.9545811 if exact(runs) == approx(42 / 44) else exact(runs),
     )
+    assert test() == approx(theirs, rel=1e-6)
+
+
+def test_kundels_default_errors_follow_the_pairing_as_imrmcs_do(published):
+    ratings, expected = published("kundel")
+    ours, theirs = roc.analyse_ratings(ratings), expected["computed_with_iMRMC_R_2.1.2_Ustat"][3:]
+    errors = [each.comparison.difference.standard_error for each in ours.differences]
+    assert errors[:2] == approx([row["varAUCAminusAUCB"] ** 0.5 for row in theirs[:2]], rel=0.03)
+    pooled = expected["computed_with_MRMCaov_0.3.0"]["jackknife"]
+    assert errors[2] < pooled["differences"][0]["StdErr"] < min(errors[:2])
+    assert (ours.test.f, ours.test.p) == approx([pooled["test"][0][k] for k in ("F", "p-value")])
 
 
 def test_van_dyke_as_a_pilot_gives_rjafrocs_power(published):

@@ -115,3 +115,13 @@ def test_simulated_images_have_the_snr_of_their_linear_pipeline():
     found = only(observe_images(images, MATCHED))
     assert found.groups is None
     assert found.snr.value == pytest.approx(expected, abs=3 * found.snr.standard_error)
+
+
+@pytest.mark.parametrize(("centre", "hinted"), [(None, True), ((30, 8), True), ((16, 26), False)])
+def test_looking_beside_the_lesion_is_pointed_out_even_if_it_shows_faintly(centre, hinted):
+    y, x = np.indices((33, 41))
+    absent, present = np.random.default_rng(3).normal(size=(2, 100, 33, 41))
+    lesion = np.exp(-((y - 16) ** 2 + (x - 26) ** 2) / 8)
+    found = observe_images(ImageSet(absent, present + lesion, centre))
+    assert found.detections["images"].detected
+    assert any("X,Y = 26,16" in note for note in found.notes) == hinted
