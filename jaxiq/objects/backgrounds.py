@@ -212,7 +212,7 @@ class GaussianField(Background):
         self.level = physical("level", level, "real")
         self.deviation = physical("deviation", deviation, "non-negative")
         self.correlation_mm = require(
-            3 * correlation_mm <= min(self.shape) * pixel_mm,
+            3 * correlation_mm <= min(self.shape) * pixel_mm,  # pyright: ignore[reportOperatorIssue]
             physical("correlation_mm", correlation_mm, "non-negative"),
             f"correlation_mm must be at most a third of the field's side; got {correlation_mm}.",
         )

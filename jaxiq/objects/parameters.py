@@ -12,7 +12,7 @@ from ..records import InputError
 
 def known(value: Any) -> np.ndarray | None:
     """The value in NumPy, or None if JAX is tracing it."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):  # pyright: ignore[reportAttributeAccessIssue]
         return None
     return np.asarray(value)
 

@@ -5,6 +5,7 @@ their indices. A width named `sigma_mm` is a Gaussian's standard deviation.
 """
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 
@@ -275,7 +276,7 @@ class _Sum(Source):
 
     def _add(self, method: str, *arguments: ArrayLike) -> Array:
         first, *others = (getattr(term, method)(*arguments) for term in self.terms)
-        return sum(others, first)
+        return functools.reduce(jnp.add, others, first)
 
     @property
     def total_per_s(self) -> Array:

@@ -132,8 +132,8 @@ def known_background_snr2(
             reaches where the background is empty.
         counts: a preset number of events, in place of the system's preset time.
         refinement: multiplies the system's nodes per attribute. It rises by itself until a
-            coarser rule agrees to 0.2%. Under `jit` or `vmap` it stays as given, 1 by default,
-            and too few nodes give NaN.
+            coarser rule agrees to 0.2%. Under `jit` or `vmap` it stays as given, by default at
+            least 1, and too few nodes give NaN.
     """
     _check_known(background)
     counts = None if counts is None else physical("counts", counts)

@@ -54,11 +54,14 @@ def refined(
     edges: Edges | None = None,
 ) -> Integral:
     """Refine until the two rules agree. While tracing there is one try, and failure gives NaN."""
+    automatic = refinement is None
     refinement = float(system.first_refinement(signal) if refinement is None else refinement)
     physical("refinement", refinement)
     while cell_nodes(system, edges, refinement) <= MOST_CELLS:
         result = integrate(refinement)
         agreed = _agreed(result.value, result.coarse, result.found)
+        if known(agreed) is None and automatic and refinement < 1:
+            return refined(integrate, system, signal, 1.0, edges)
         if known(agreed) is None or agreed:
             return result._replace(value=require(agreed, result.value, ""))
         check(

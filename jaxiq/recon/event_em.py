@@ -51,7 +51,7 @@ def _at_events(system: ListModeSystem, grid: PixelSource, attributes: Array) -> 
     weights = jax.eval_shape(lambda: jax.tree.leaves(jax.vjp(at_once, grid.values)[1]))
     density = at_once if sum(leaf.size for leaf in weights) <= _MOST_WEIGHTS else in_chunks
     linear, transposed = jax.linearize(density, grid.values)[1], jax.vjp(density, grid.values)[1]
-    return _AtEvents(linear, transposed, grid.values.shape)
+    return _AtEvents(linear=linear, transposed=transposed, shape=grid.values.shape)
 
 
 def list_mode_mlem(

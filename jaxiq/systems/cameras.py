@@ -176,7 +176,7 @@ class SpectralCamera(ListModeSystem):
         shares = {"scatter_fraction": scatter_fraction, "energy_resolution": energy_resolution}
         self.scatter_fraction, self.energy_resolution = (
             require(
-                value <= 1,
+                physical(name, value, sign) <= 1,
                 physical(name, value, sign),
                 f"{name} is a share, at most 1, not a percentage; got {value}.",
             )

@@ -17,7 +17,7 @@ from scipy.special import roots_legendre
 from ..objects.parameters import check, known
 from ..objects.sources import PixelSource, Source
 from ..records import InputError
-from .base import as_floats
+from .base import as_floats, is_traced
 from .events import EventList, capacity_for, padded
 from .poisson import poisson_counts
 
@@ -148,7 +148,9 @@ class ListModeSystem(eqx.Module):
 
     def inside(self, attributes: Float[Array, "*n attributes"]) -> Bool[Array, "*n"]:
         """Whether each event lies within bounds."""
-        return ((attributes >= self.bounds[:, 0]) & (attributes <= self.bounds[:, 1])).all(-1)
+        columns = ((attributes[..., axis], *ends) for axis, ends in enumerate(self.bounds))
+        fits = ((column >= low) & (column <= high) for column, low, high in columns)
+        return functools.reduce(jnp.logical_and, fits)
 
     def events(self, data: Any, *, preset_counts: bool = False) -> EventList:
         """Check and pad an (events, attributes) array, or a sequence of them as a batch.
@@ -158,6 +160,10 @@ class ListModeSystem(eqx.Module):
         if isinstance(data, EventList):
             if data.attributes.shape[-1] != len(self.names):
                 raise self._wrong_shape(data.attributes.shape)
+            if not is_traced((self, data)) and known(_all_inside(self, data)) == np.False_:
+                for index in np.ndindex(np.shape(data.count)):
+                    one = data[index] if index else data
+                    self._checked(one.unpadded(), f" of list {index}" if index else "")
             return data
         if isinstance(data, list | tuple):
             batch = any(np.ndim(item) == 2 or np.size(item) == 0 for item in data)
@@ -174,7 +180,7 @@ class ListModeSystem(eqx.Module):
         )
 
     def _checked(self, data: Any, where: str) -> np.ndarray:
-        if isinstance(data, jax.core.Tracer):
+        if is_traced(data):
             raise InputError("Call `system.events(array)` outside `jit` and pass its result in.")
         table = np.asarray(data, jnp.result_type(float))
         if table.size == 0:
@@ -226,6 +232,11 @@ class ListModeSystem(eqx.Module):
             "it. Check that a cold signal or a Gaussian field stays above zero.",
         )
         return EventList(attributes, length, counts is not None)
+
+
+@eqx.filter_jit
+def _all_inside(system: ListModeSystem, events: EventList) -> Array:
+    return (system.inside(events.attributes) | ~events.mask).all()
 
 
 @eqx.filter_custom_jvp

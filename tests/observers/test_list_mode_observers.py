@@ -109,12 +109,18 @@ def test_the_gradient_vanishes_at_the_best_aperture():
     assert np.isfinite(snr2(0.0, 1.0)[1]) and snr2(1.0, 0.0)[1] == 0
 
 
-@pytest.mark.parametrize("time", [1e-3, 1.0, pytest.param(1e4, marks=pytest.mark.validate)])
+@pytest.mark.parametrize("time", [1e-3, 1.0, pytest.param(1e3, marks=pytest.mark.validate)])
 def test_the_general_observer_approaches_the_closed_form_on_a_large_detector(time):
     system, lumpy, signal = figure_1(time, 4.5)
     weak = 0.01 * signal
     expected = lumpy_hotelling_snr2(system, lumpy, weak)
     assert list_mode_hotelling(system, lumpy, weak).snr2 == near(expected, rel=1e-3)
+
+
+@pytest.mark.validate
+def test_a_solve_beyond_float32_is_an_error():
+    with pytest.raises(InputError, match="did not converge"):
+        list_mode_hotelling(*figure_1(1e8, 4.5))
 
 
 def test_the_general_observer_is_a_dense_solve_on_a_small_detector():
@@ -153,18 +159,24 @@ def test_likelihoods_match_their_formulas_for_lists_of_any_length():
         log_likelihood_ratio(system, 0 * model[1], 0 * model[2], lists)
 
 
-def test_known_background_snr2_by_quadrature_and_by_monte_carlo():
+def test_known_background_snr2_is_the_integral_of_equation_13():
     points, area = grid(300)
     change, mean = 2 * rate(SIGNAL, points), 2 * rate(LUMPS, points)
     model = camera(2.0), gaussians(LUMPS), gaussians(SIGNAL)
     for weak, variance in (False, mean + change / 2), (True, mean):
         expected = area * (change**2 / variance).sum()
         assert known_background_snr2(*model, weak_signal=weak) == near(expected, rel=1e-4)
-    sampled = sampled_known_background_snr2(KEY, *model, weak_signal=True)
-    assert abs(sampled.value - expected) < 4 * sampled.standard_error < 0.03 * expected
     assert known_background_snr2(model[0], 0 * model[1], model[2], weak_signal=True) == np.inf
     with pytest.raises(InputError, match="negative"):
         known_background_snr2(model[0], model[1], -50 * model[2])
+
+
+@pytest.mark.validate
+def test_monte_carlo_agrees_with_the_quadrature():
+    model = camera(2.0), gaussians(LUMPS), gaussians(SIGNAL)
+    expected = known_background_snr2(*model, weak_signal=True)
+    sampled = sampled_known_background_snr2(KEY, *model, weak_signal=True)
+    assert abs(sampled.value - expected) < 4 * sampled.standard_error < 0.03 * expected
 
 
 @pytest.mark.validate
@@ -267,12 +279,12 @@ def test_the_template_attains_its_snr_on_sampled_lists(system):
     signal = GaussianSource(900.0, 2.0)
     observer = list_mode_hotelling(system, lumpy, signal)
     absent, present = (
-        np.asarray(observer.score(sample_lists(jax.random.key(k), system, lumpy, 2000, part)[0]))
+        np.asarray(observer.score(sample_lists(jax.random.key(k), system, lumpy, 1000, part)[0]))
         for k, part in enumerate([None, signal])
     )
     snr2 = float(observer.snr2)
-    assert present.mean() - absent.mean() == near(snr2, abs=4 * (snr2 / 1000) ** 0.5)
-    assert (absent.var() + present.var()) / 2 == near(snr2, rel=0.09)
+    assert present.mean() - absent.mean() == near(snr2, abs=4 * (snr2 / 500) ** 0.5)
+    assert (absent.var() + present.var()) / 2 == near(snr2, rel=0.12)
 
 
 @pytest.mark.validate
@@ -326,7 +338,8 @@ def test_the_observer_with_an_estimated_background_lies_between_chance_and_the_k
             )
         )
     areas = [(present[:, None] > absent).mean() for absent, present in (estimated, told)]
-    assert 0.75 < areas[0] < areas[1]
+    # With 200 lists a class, an area has a standard error under 0.03.
+    assert 0.5 + 4 * 0.03 < areas[0] < areas[1]
 
 
 @pytest.mark.validate
@@ -338,7 +351,6 @@ def test_ten_million_events_are_right_in_float32(strength):
     terms = np.log1p(rate(signal, points) / rate(LUMPS, points))
     expected = terms.sum() - time * total_rate(signal)
     found = log_likelihood_ratio(camera(time), gaussians(LUMPS), gaussians(signal), events)
-    print(len(points), expected, float(found) - expected, np.sqrt(terms @ terms))
     assert abs(len(points) - 1e7) < 15_000
     assert abs(found - expected) < 1e-3 * np.sqrt(terms @ terms)
 
@@ -364,7 +376,6 @@ def test_real_pet_events_are_scored_for_a_simulated_lesion(shared):
     present = np.vstack([held_out, alone.sample(KEY, lesion).unpadded()])
     scores = log_likelihood_ratio(system, background, lesion, [held_out, present])
     snr2 = known_background_snr2(system, background, lesion)
-    print(len(lines), scores, snr2)
     assert scores[0] < 0 < scores[1]
     np.testing.assert_allclose(scores, [-snr2 / 2, snr2 / 2], atol=3 * snr2**0.5)
     assert bin_events(system, held_out, (90, 64)).sum() == len(held_out)

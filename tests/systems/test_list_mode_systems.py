@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.stats import chi2
+from scipy.stats import chi2, norm
 
 from jaxiq.objects import GaussianSource, LumpyBackground, PixelSource
 from jaxiq.recon import list_mode_mlem
@@ -39,6 +39,10 @@ def scene():
     return PixelSource(RAMP, 4.0, 0.5) + blobs
 
 
+def spectral():
+    return SpectralCamera(camera(), scatter_sigma_mm=6.0, half_life_s=15.0)
+
+
 def pet(**options):
     water = PixelSource(0.01 * RAMP[::-1], 5.0)
     return ListModePET(24.0, 10.0, randoms_per_s=500.0, attenuation_per_cm=water, **options)
@@ -47,8 +51,8 @@ def pet(**options):
 @pytest.mark.parametrize(
     ("system", "bins"),
     [
-        (camera, (7, 9)),
-        (lambda: SpectralCamera(camera(), scatter_sigma_mm=6.0, half_life_s=15.0), (3, 4, 6, 3)),
+        pytest.param(camera, (7, 9), marks=pytest.mark.validate),
+        pytest.param(spectral, (3, 4, 6, 3), marks=pytest.mark.validate),
         (lambda: pet(tof_fwhm_ps=120.0), (5, 6, 4)),
         pytest.param(pet, (9, 12), marks=pytest.mark.validate),
     ],
@@ -72,6 +76,15 @@ def test_sampled_events_follow_the_density(system, bins):
     np.testing.assert_allclose(on_grid, at_event, rtol=1e-4)
 
 
+def test_the_spectral_camera_weighs_the_photopeak_and_the_scatter():
+    event, source = np.array([0, 0, 140.5, 15]), GaussianSource(1.0, 2.0)
+    primary = 0.7 * norm.pdf(0, scale=14.05 / 2.35482) / (2 * np.pi * 6.25)
+    scatter = 0.3 * 0.5 / (140.5 - 90.65) / (2 * np.pi * 42.25)
+    found = eqx.filter_jit(SpectralCamera.density)(spectral(), source, event)
+    assert found == near(0.5 * 0.5 * (primary + scatter), 1e-4)
+
+
+@pytest.mark.validate
 def test_a_batch_has_room_for_its_longest_list_and_poisson_lengths():
     system, lumpy = camera(0.01), LumpyBackground(30.0, 0.005, 1000.0, 5.0)
     events, backgrounds = sample_lists(KEY, system, lumpy, 512)
@@ -113,6 +126,7 @@ def test_events_are_checked_and_an_empty_list_is_valid():
         ([[0, 0], [1, 15.5]], "Event 1 has y_mm = 15.5, which is outside -15 to 15"),
         ([[[0, 0]], [[np.nan, 0]]], "Event 0 of list 1 has x_mm = nan, which is not a number"),
         (np.zeros((2, 5)), "columns x_mm, y_mm"),
+        (PlanarCamera(50.0, 1.0).events([[20.0, 0.0]]), "Event 0 has x_mm = 20"),
     ]:
         with pytest.raises(InputError, match=words):
             system.events(events)
@@ -174,7 +188,7 @@ def test_list_mode_mlem_is_the_textbook_iteration():
 
     def shares(points, count):
         edges = (np.arange(count + 1) - count / 2) * 4
-        return np.diff(jax.scipy.stats.norm.cdf(edges, points[:, None], 1.5))
+        return np.diff(norm.cdf(edges, points[:, None], 1.5))
 
     matrix = 10 * shares(lists[0][:, 1], 5)[:, :, None] * shares(lists[0][:, 0], 6)[:, None]
     fine = np.arange(-14.995, 15, 0.01)
