@@ -124,13 +124,11 @@ def test_the_neighbourhood_estimate_is_right_where_the_neighbourhood_is_the_fiel
 
 
 @pytest.mark.validate
-def test_the_neighbourhood_estimate_is_off_on_a_larger_field():
+def test_the_neighbourhood_estimate_is_near_on_a_slightly_larger_field():
     field = IsingField(-1.0, (3, 4), 4)
     exact = field_information(field, limited(4)).normalized
     found = neighbourhood_information(field, exact_samples(field, 100_000, 0), limited(4))
-    print(exact, found)
-    assert not covers(found.normalized_estimate, exact)
-    assert found.normalized == pytest.approx(exact, rel=0.15)
+    assert found.normalized == pytest.approx(exact, rel=0.02)
 
 
 @pytest.mark.parametrize("order", [1, 2])
