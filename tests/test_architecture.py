@@ -17,7 +17,7 @@ EVERYWHERE = {"records", "checks", "batching"}
 BELOW_STUDIES = {"objects", "systems", "recon", "noise", "roc", "observers", "information"}
 MAY_IMPORT = {
     "systems": {"objects"},
-    "recon": {"systems"},
+    "recon": {"objects", "systems"},
     "noise": {"systems"},
     "observers": {"objects", "systems", "noise", "roc"},
     "information": {"objects", "systems"},

@@ -14,7 +14,8 @@ from ..systems.base import as_floats
 from ..systems.layout import plus, times
 from .simulation import check_image, is_jax
 
-_MOST_WEIGHTS = 2**29
+# The time to linearize every iteration grows as the square of their number.
+_MOST_WEIGHTS, _MOST_ITERATIONS = 2**29, 1000
 _WIDEST_PASS, _PASS_NUMBERS = 112, 2**23
 
 
@@ -103,6 +104,10 @@ def noise_free(
     """Reconstruct the mean data, and pull the `fixed` templates (n, *shape) back to the data."""
     data = np.maximum([mean, mean + change, mean + change / 2, noisy], 0)
     shape, count, one = fixed.shape[1:], iterations_of(reconstruction), as_floats(mean)
+    if (count or 1) > _MOST_ITERATIONS:
+        raise InputError(
+            f"{count} iterations are past a study's limit of {_MOST_ITERATIONS}. Use more subsets."
+        )
     numbers = (count or 1) * max((len(fixed) + 1) * mean.size, 8 * fixed[0].size)
     if numbers > _MOST_WEIGHTS:
         raise InputError(
