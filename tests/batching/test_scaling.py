@@ -16,9 +16,10 @@ TASK = "--pixel-mm 4 --lesion 8,8,0 --counts 2000 --iterations 2 --resolution-mo
 MANY = 40_000
 # The command itself, but saving so often that a kill is likely to fall in the midst of a save.
 SAVING_OFTEN = """
-import functools, sys
+import functools, signal, sys
 from jaxiq.cli import main
 main.saving_progress = functools.partial(main.saving_progress, every_s=0.01)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(main.main())
 """
 
@@ -45,7 +46,6 @@ def start(home):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         started.append(process)
         return process
