@@ -31,13 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--standardize", action="store_true", help="cluster on variables of unit variance")
     add("--permutations", type=int, default=9999, help="default: 9999")
     add("--classify", type=Path, metavar="TABLE", help="new cases to put in the clusters")
-    several = {"nargs": "+", "action": "extend"}
-    add("--better", metavar="NAME=higher|lower", help="each variable's direction", **several)
-    add(
+    several = functools.partial(add, nargs="+", action="extend")
+    several("--better", metavar="NAME=higher|lower", help="each variable's direction")
+    several(
         "--margin",
         metavar="LOSS",
         help="recommend an activity: the largest loss, as 10%% or as NAME=AMOUNT for each variable",
-        **several,
     )
 
     add = parser.add_argument_group("the simulated experiment").add_argument

@@ -21,15 +21,7 @@ __all__ = ["CardiacCases", "CardiacExperiment"]
 
 # The paper's table 1: the lesions at its positions 1 and 2.
 _SITES = ("anterior", "inferior")
-_LAYOUTS = (
-    ("L1", None),
-    (None, "L2"),
-    ("L3", None),
-    ("L1", "L2"),
-    ("L3", "L2"),
-    ("L1", "L3"),
-    (None, None),
-)
+_LAYOUTS = (("L1", ""), ("", "L2"), ("L3", ""), ("L1", "L2"), ("L3", "L2"), ("L1", "L3"), ("", ""))
 _BACKGROUNDS = ("apex", "lateral", "septal")
 # The two axes of the phantom that span each slice, down and across.
 _PLANES = {"short axis": (1, 2), "vertical long axis": (1, 0), "horizontal long axis": (0, 2)}
@@ -103,13 +95,14 @@ class CardiacExperiment:
         camera = SPECT(shape, voxel_mm, angles, 160.0, *physics)
         self.acquisition = camera.acquisition(time_s)
         self.reconstruction = FBP(camera.geometric(), "butterworth", cutoff=0.18, order=4)
-        self._views = {None: np.asarray(self.acquisition.mean(self.phantom.activity))}
+        self._normal = np.asarray(self.acquisition.mean(self.phantom.activity))
+        self._views: dict[tuple[str, str], np.ndarray] = {}
 
     def mean_counts(self, *lesions: tuple[str, str]) -> np.ndarray:
         """(view, z, bin) mean counts for 1 MBq of the whole wall, less these (lesion, site)."""
         for lesion in set(lesions) - set(self._views):
             self._views[lesion] = np.asarray(self.acquisition.mean(self.phantom.defect(*lesion)))
-        return np.maximum(self._views[None] - sum(self._views[each] for each in lesions), 0)
+        return np.maximum(self._normal - sum(self._views[each] for each in lesions), 0)
 
     def slice_points(self, plane: str, centre: np.ndarray, size: int) -> np.ndarray:
         """(3, size, size) voxel indices of a short-axis or long-axis slice about a point."""

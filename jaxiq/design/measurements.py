@@ -63,7 +63,7 @@ class Measurements:
     @property
     def measured(self) -> np.ndarray:
         """(cases,) whether a case has any measurement. The others take no part."""
-        return ~np.isnan(self.values).all(1)
+        return np.isfinite(self.values).sum(1) > 0
 
     @property
     def strata(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The ROC route to the least activity: model observers rate regions on a four-point scale."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,6 @@ from ..roc.areas import auc
 from ..roc.inference import Comparison, bounded_estimate, check_fraction, compare
 from ..roc.influence import area_influence, deviations
 from ..roc.merits import operating_point
-from ..roc.snr import auc_from_snr, snr_from_auc
 from ..systems.base import whole_number
 from ..systems.poisson import poisson_counts
 from .activity_rule import lowest_passing
@@ -125,7 +125,8 @@ def _efficiency(snr: np.ndarray, target: float) -> float:
             f"With no internal noise an observer reaches an area of {expected_area(snr):.3f} at "
             f"the highest activity, short of {target:g}. Ask for a lower area, or more counts."
         )
-    return float(np.exp(brentq(lambda x: expected_area(np.exp(x) * snr) - target, -30, 0)))  # pyright: ignore[reportArgumentType]
+    root: Any = brentq(lambda x: expected_area(np.exp(x) * snr) - target, -30, 0)
+    return float(np.exp(root))
 
 
 def _scores(key: PRNGKeyArray, case: tuple[Array, ...], means: Array, weights: Array) -> Array:
@@ -151,16 +152,22 @@ def _mean_area(ratings: np.ndarray) -> Estimate:
     return bounded_estimate(float(value), terms @ terms, sizes, "DeLong, fixed observers")
 
 
-def _continuous(activities: np.ndarray, areas: list[Estimate], margin: float) -> Estimate | None:
-    usable = np.array([1 - _SATURATED < area.value <= _SATURATED for area in areas])
-    snr = _stacked(areas, activities.shape)[usable].map(snr_from_auc)
+def _continuous(
+    activities: np.ndarray, areas: Estimate, snr: np.ndarray, margin: float
+) -> Estimate | None:
+    """Fit one factor on the (observers, lesions) SNRs to the areas, and solve for the margin."""
+    # Pooled four-point areas do not follow the binormal law, so their own curve is inverted.
+    factors = np.geomspace(1e-3, 10, 300)
+    curve = np.array([np.mean([expected_area(f * each) for each in snr]) for f in factors])
+    usable = areas.value <= _SATURATED
+    seen = areas[usable].map(lambda area: np.interp(area, curve, factors))
     roots = np.sqrt(activities[usable] / activities[-1])
-    weights = roots / snr.standard_error**2
-    slope = Estimate.from_error(weights @ snr.value / (weights @ roots), (weights @ roots) ** -0.5)
-    target = slope.map(lambda each: snr_from_auc(np.maximum(auc_from_snr(each) - margin, 0.5)))
-    if target.low <= 0:
+    weights = roots / np.maximum(seen.standard_error, 1e-3) ** 2
+    fit = Estimate.from_error(weights @ seen.value / (weights @ roots), (weights @ roots) ** -0.5)
+    target = fit.map(lambda f: np.interp(np.interp(f, factors, curve) - margin, curve, factors))
+    if target.low <= factors[0]:
         return None
-    ratio = least_dose(lambda ratio: slope.map(lambda each: each * ratio**0.5), target).ratio
+    ratio = least_dose(lambda ratio: fit.map(lambda f: f * ratio**0.5), target).ratio
     return ratio and ratio.map(lambda each: each * activities[-1])
 
 
@@ -217,7 +224,7 @@ def roc_route(
     ratings = np.moveaxis(ratings.reshape(len(activities), 2, -1, len(OBSERVERS)), 3, 1)
 
     readings, grid = ratings.reshape(-1, *ratings.shape[2:]), ratings.shape[:2]
-    points = [operating_point(*reading, 3) for reading in readings]
+    points = [operating_point(absent, present, 3) for absent, present in readings]
     areas = [_mean_area(each) for each in ratings]
     comparisons = tuple(
         compare(
@@ -230,7 +237,10 @@ def roc_route(
         for area in areas[:-1]
     )
     saturated = np.array([area.value > _SATURATED for area in areas])
-    lowest = lowest_passing(activities, [each.noninferior for each in comparisons])
+    lowest = lowest_passing(activities, [bool(each.noninferior) for each in comparisons])
+    mean_auc = _stacked(areas, grid[:1])
+    calibrated = share[:, None] * highest
+    continuous = None if saturated[-1] else _continuous(activities, mean_auc, calibrated, margin)
     return ROCRoute(
         activities_mbq=activities,
         observers=OBSERVERS,
@@ -240,10 +250,10 @@ def roc_route(
         auc=_stacked([auc(*reading) for reading in readings], grid),
         false_positive=_stacked([p.specificity for p in points], grid).map(lambda p: 1 - p),
         false_negative=_stacked([p.sensitivity for p in points], grid).map(lambda p: 1 - p),
-        mean_auc=_stacked(areas, grid[:1]),
+        mean_auc=mean_auc,
         saturated=saturated,
         comparisons=comparisons,
         margin=margin,
         noninferior_mbq=None if saturated[-1] else lowest,
-        continuous_mbq=None if saturated[-1] else _continuous(activities, areas, margin),
+        continuous_mbq=continuous,
     )

@@ -55,7 +55,8 @@ def plane_depths(orbit: Orbit, count: int | None = None) -> tuple[float, ...]:
     steps = np.cumsum(
         np.diff(np.log(width), prepend=np.log(width[0])) / np.sqrt(error / _NARROWING)
     )
-    count = count or max(math.ceil(steps[-1]), 1) + 1
+    if count is None:
+        count = math.ceil(float(steps[-1])) + 1
     return tuple(np.interp(np.linspace(0, steps[-1], count), steps, depths).tolist())
 
 

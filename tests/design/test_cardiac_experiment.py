@@ -52,6 +52,17 @@ def test_ratings_have_the_calibrated_area_and_lose_it_with_activity(experiment):
     assert 0.7 * exact < low < exact < high < 1.4 * exact
 
 
+@pytest.mark.validate
+def test_the_continuous_optimum_covers_the_true_one(experiment):
+    routes = [roc_route(experiment, jax.random.key(seed), realizations=30) for seed in range(20)]
+    snr = routes[0].noise_free_snr[0] / np.sqrt(1 + routes[0].internal_noise[0])
+    exact = brentq(lambda a: expected_area(snr * (a / 84) ** 0.5) - 0.87, 1, 84)
+    found = [route.continuous_mbq for route in routes]
+    print(f"exact {exact:.2f}, mean {np.mean([each.value for each in found]):.2f}")
+    assert sum(each.low < exact < each.high for each in found) >= 17
+    assert np.mean([each.value for each in found]) == pytest.approx(exact, rel=0.02)
+
+
 def test_without_internal_noise_scores_have_their_predicted_snr():
     faint = CardiacExperiment(time_s=0.02, matrix=24)
     route = roc_route(faint, jax.random.key(2), realizations=100, observer_auc=1)
