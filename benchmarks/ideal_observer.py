@@ -9,13 +9,13 @@ each with a `model` and `cases` of `events`. The last line printed is JSON: `log
 import argparse
 import json
 import math
-import os
 from pathlib import Path
 
 import jax
 import numpy as np
 from timing import seconds
 
+from jaxiq.batching import use_all_cores
 from jaxiq.objects import GaussianSource, LumpyBackground
 from jaxiq.observers.ideal import ideal_log_ratio
 from jaxiq.systems import PixelatedCamera, PlanarCamera
@@ -91,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path)
     file = parser.parse_args().file
-    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+    use_all_cores()
     if file and file.suffix.lower() == ".json":
         score, data = score_lists, json.loads(file.read_text())
         answers = [case.get("log_ratio", np.nan) for group in data for case in group["cases"]]

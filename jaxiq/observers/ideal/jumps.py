@@ -9,9 +9,11 @@ plain HMC, and with no steps it is the usual reversible jump.
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 
+from ...objects.sources import normal_density
 from .ladder import Budget, Draw, Run, climb, rungs
 from .lumps import Likelihood, Lumps, Prior, first_free, pick
 from .search import find_lumps
@@ -19,6 +21,8 @@ from .search import find_lumps
 CHAINS = 16
 _TARGET_ACCEPTANCE = 0.8
 _GOLDEN = 0.6180339887
+# This share of births is tried at the signal, where a lump can stand in for it.
+_FOCUSED = 0.4
 
 
 class Schedule(eqx.Module):
@@ -34,6 +38,25 @@ class Schedule(eqx.Module):
 
 def _kinetic(_: None, momentum: Array) -> Array:
     return (momentum * momentum).sum() / 2
+
+
+def _birthplace(prior: Prior, chance: Float[Array, "3 chains"]) -> Float[Array, "2 1 chains"]:
+    near = prior.focus + _focus_width(prior) * ndtri(chance[:2, None])
+    return jnp.where(chance[2] < _FOCUSED, near, (2 * chance[:2, None] - 1) * prior.reach)
+
+
+def _focus_width(prior: Prior) -> Array:
+    return prior.width / jnp.sqrt(prior.strength / 6 + 1)
+
+
+def _birth_odds(prior: Prior, centres: Array, chosen: Array, count: Array) -> Array:
+    """The prior's odds on the chosen one of `count` lumps, over the density of its proposal."""
+    variance = _focus_width(prior) ** 2
+    place = (centres * chosen).sum(1, keepdims=True)
+    near = normal_density(place - prior.focus, variance).prod((0, 1)) * 4 * prior.reach.prod()
+    inside = (jnp.abs(place) <= prior.reach * (1 + 1e-6)).all((0, 1))
+    odds = inside * prior.count / (count * (1 - _FOCUSED + _FOCUSED * near))
+    return jnp.where(chosen.any(0), odds, 1)
 
 
 def move(
@@ -52,17 +75,15 @@ def move(
     Returns the lumps, the log of the Metropolis ratio, and which chains tried no birth or death.
     """
     slots, chains = lumps.alive.shape
-    chance = jax.random.uniform(key, (3 * slots + 4, chains), minval=1e-7)
-    place, kind, luck, order, speed = jnp.split(chance, [2, 3, 4, slots + 4])
-    momentum = jax.scipy.special.ndtri(speed).reshape(lumps.centres.shape)
+    chance = jax.random.uniform(key, (3 * slots + 5, chains), minval=1e-7)
+    place, kind, luck, order, speed = jnp.split(chance, [3, 4, 5, slots + 5])
+    momentum = ndtri(speed).reshape(lumps.centres.shape)
 
     born = first_free(lumps.alive, kind < fading / 2)
     dying = pick(order, lumps.alive & (kind > 1 - fading / 2))
     alive = lumps.alive ^ born ^ dying
-    count = lumps.alive.sum(0)
-    odds = jnp.where(born.any(0), prior.count / (count + 1), 1)
-    odds *= jnp.where(dying.any(0), count / prior.count, 1)
-    centres = jnp.where(born, (2 * place[:, None] - 1) * prior.reach, lumps.centres)
+    centres = jnp.where(born, _birthplace(prior, place), lumps.centres)
+    odds = _birth_odds(prior, centres, born, alive.sum(0))
 
     def trajectory(centres: Array, momentum: Array, before: Array, after: Array) -> tuple:
         def leap(number: Array, carry: tuple) -> tuple:
@@ -82,6 +103,7 @@ def move(
     used = lumps.alive | born
     centres, final = guide.on_slots_in_use(trajectory, used, centres, momentum, lumps.alive, alive)
     centres = prior.reflect(centres)
+    odds /= _birth_odds(prior, centres, dying, lumps.alive.sum(0))
     proposal = Lumps(centres, alive, *exact(centres, alive))
     gain = proposal.log_density(offsets) - lumps.log_density(offsets) + jnp.log(odds)
     gain += (momentum**2 - final**2).sum((0, 1)) / 2

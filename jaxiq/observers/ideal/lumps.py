@@ -63,14 +63,15 @@ class Prior(eqx.Module):
     """A Poisson number of lumps, of mean `count`, uniform within ±`reach` of the origin (y, x).
 
     `width` is a lump's deviation in the data, and `strength` is (width / error)², for the error
-    with which the data place a lone lump. These two guide the sampler, but do not change its
-    target.
+    with which the data place a lone lump. `focus` is where the signal lies. These three guide the
+    sampler, but do not change its target.
     """
 
     count: Float[Array, ""]
     reach: Float[Array, "2 1 1"]
     width: Float[Array, ""]
     strength: Float[Array, ""]
+    focus: Float[Array, "2 1 1"]
 
     def reflect(self, centres: Array) -> Array:
         """Fold centres into the field, as if they had bounced off its walls."""

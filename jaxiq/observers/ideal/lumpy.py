@@ -12,11 +12,11 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy.special import pdtr
 
 from ...objects.backgrounds import LumpyBackground
-from ...objects.sources import GaussianSource
+from ...objects.sources import GaussianSource, Source, pixel_edges
 from ...records import InputError
 from ...systems.base import as_floats
 from ...systems.events import EventList
-from .detectors import Detector, ListDetector, Scene
+from .detectors import Detector, ListDetector, Scene, as_source
 from .fits import GaussianFit
 from .jumps import Schedule, sample_lumps
 from .ladder import Budget, Run
@@ -78,26 +78,42 @@ class LumpSampler(eqx.Module):
         return sample_lumps(key, *self.likelihoods(data), self.prior, self.schedule, budget)
 
     def harder(self, factor: int, more_slots: bool) -> "LumpSampler":
-        """The sampler that works `factor` times as long, perhaps with twice the slots."""
+        """The sampler that makes `factor` times the moves, longer ones, perhaps in more slots."""
         hops, slots = np.asarray(self.schedule.hops) * factor, self.slots * (1 + more_slots)
-        schedule = dataclasses.replace(self.schedule, hops=np.asarray(hops, np.int32), slots=slots)
+        hops, steps = np.asarray(hops, np.int32), as_floats(1.5 * np.asarray(self.schedule.steps))
+        schedule = dataclasses.replace(self.schedule, hops=hops, steps=steps, slots=slots)
         stride = np.asarray(np.asarray(self.stride) * factor, np.int32)
         return dataclasses.replace(self, schedule=schedule, stride=stride)
 
 
 @eqx.filter_jit
 def _strengths(detector: Detector, background: LumpyBackground, signal: Scene) -> Array:
-    """The `Prior.strength` of the brightest of a few lone lumps, and the signal's SNR²/2."""
+    """The `Prior.strength` of the brightest of a few lone lumps, and that of the signal."""
 
     def one(place: Array) -> Array:
         centre = place * background.side_mm
         lump = GaussianSource(background.rate_per_s, background.sigma_mm, centre)
         if isinstance(detector, ListDetector):
-            return jnp.stack([detector.system.source_count(lump), 0])
+            return jnp.stack(
+                [detector.system.source_count(part) for part in (lump, as_source(signal))]
+            )
         fit = detector.fit(jnp.zeros(detector.shape), signal)
         return fit.strength(jnp.stack([detector.rows(lump), fit.signal], 1))
 
     return jax.vmap(one)(np.array([[0, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]]) / 4).max(0)
+
+
+@eqx.filter_jit
+def _focus(detector: Detector, background: LumpyBackground, signal: Scene) -> Array:
+    """The signal's centroid, (y, x)."""
+    if isinstance(signal, Source):
+        spacing = (background.side_mm / 64,) * 2
+        signal = signal.render((64, 64), spacing[0])
+    else:
+        spacing = detector.acquisition.system.spacing_mm  # pyright: ignore[reportAttributeAccessIssue]
+    weights = jnp.abs(signal) / (jnp.abs(signal).sum() + 1e-30)
+    y, x = (pixel_edges(n - 1, step) for n, step in zip(signal.shape, spacing, strict=True))
+    return jnp.stack([(weights.sum(1) * y).sum(), (weights.sum(0) * x).sum()])[:, None, None]
 
 
 def _slots(mean: float, share: float) -> int:
@@ -126,16 +142,20 @@ def lump_sampler(
     width = math.sqrt(float(background.sigma_mm) ** 2 + blur)
     strength, signal_strength = np.asarray(_strengths(detector, background, signal)).tolist()
     cover = mean * 2 * math.pi * width**2 / side**2
+    # A sudden birth stands a chance only if the data hardly notice one lump, or if it can stand
+    # in for the signal.
+    likeness = min(abs(signal_strength) / (strength + 1), 1)
+    jumps = (mean / 3 + 1) * math.exp(-strength / (10 + 10 * cover)) + 8 * likeness**2
     schedule = Schedule(
-        steps=as_floats(np.clip(0.55 * math.sqrt(strength), 2.5, 100)),
-        # A sudden birth stands a chance only if the data hardly notice one lump.
-        jumps=np.asarray(round((mean / 3 + 1) * math.exp(-strength / (10 + 10 * cover))), np.int32),
-        fading=as_floats(np.clip(cover / 5 + 10 / (strength + 1), 0.1, 0.6)),
+        steps=as_floats(np.clip(0.55 * math.sqrt(strength) * max(1, cover), 2.5, 150)),
+        jumps=np.asarray(round(jumps), np.int32),
+        fading=as_floats(np.clip(cover / 5 + 10 / (strength + 1) + likeness, 0.1, 0.6)),
         hops=np.asarray(math.ceil(mean + 3), np.int32),
         slots=_slots(mean, 0.999),
         grid=(int(np.clip(1.2 * side / width + 1, 4, 32)),) * 2,
     )
-    prior = Prior(*map(as_floats, (mean, np.full((2, 1, 1), side / 2), width, strength)))
+    reach, focus = np.full((2, 1, 1), side / 2), _focus(detector, background, signal)
+    prior = Prior(*map(as_floats, (mean, reach, width, strength, focus)))
     sensitivity = math.sqrt((2 * strength + 1) * max(1, signal_strength / 4))
     shortcut = None if preset_counts else shortcut_for(detector, background, signal, sensitivity)
     stride = np.asarray(math.ceil(max(2, mean / 2.6, min(0.003 / tolerance**2, 1000))), np.int32)
