@@ -99,9 +99,13 @@ class SPECT(Tomograph):
         self.orbit, self.collimator = orbit, collimator
         self.transmission, self.views, self.blurs = None, None, None
         if attenuation_per_cm is not None:
-            attenuation = _attenuation(attenuation_per_cm, self.shape, len(orbit.angles_deg))
-            self.transmission = transmissions(attenuation, orbit.spacing_mm, orbit.angles_deg)
-        self.matrices = view_matrices(orbit)
+            attenuation_per_cm = _attenuation(attenuation_per_cm, self.shape, len(orbit.angles_deg))
+        # The tables come first, so that their copies on the host are gone when the factors arrive.
+        self.matrices = jax.block_until_ready(view_matrices(orbit))
+        if attenuation_per_cm is not None:
+            self.transmission = transmissions(
+                attenuation_per_cm, orbit.spacing_mm, orbit.angles_deg
+            )
 
     @property
     def angles_deg(self) -> tuple[float, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
