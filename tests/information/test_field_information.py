@@ -104,7 +104,7 @@ def test_a_large_ordered_field_matches_its_low_temperature_limit(side):
             lone = pixel_information(weights, channel)
             source += pixels / 3 * lone.source_entropy_bits
             doubt += pixels / 3 * (lone.source_entropy_bits - lone.bits)
-    found = field_information(field, channel, sweeps=side * 10, repeats=16)
+    found = field_information(field, channel, sweeps=320, repeats=side // 2)
     assert "pull" in found.method
     assert covers(found.source_entropy_estimate, source)
     assert covers(found.normalized_estimate, 1 - doubt / source)
