@@ -72,7 +72,7 @@ for count, side, width, mode in [
     mask = np.pad(np.ones((side - 2 * border,) * 2, bool), border)
     on_device = jnp.asarray(images)
     first, _ = seconds(search, template, on_device, mask)
-    ours, found = warm_seconds(search, template, on_device, mask, repeats=5)
+    ours, found = warm_seconds(search, template, on_device, mask, repeats=10)
     compiled = jax.jit(partial(search, mask=mask))
     where = "where the template fits" if border else "everywhere"
     print(f"scanning {count} of {side}² with {width}², {where} (first call {first:.2f} s)")
@@ -81,7 +81,7 @@ for count, side, width, mode in [
         ("an image a call", images[:, None]),
         ("batches tuned to the cache", np.array_split(images, -(-count * side**2 // 2**17))),
     ]:
-        peer, best = warm_seconds(correlate, template, batches, mode, repeats=2)
+        peer, best = warm_seconds(correlate, template, batches, mode, repeats=4)
         np.testing.assert_allclose(found.score, best, rtol=1e-4)
         row(f"  against SciPy on {name}", ours, peer)
     row("  the same, inside jit, on one core", warm_seconds(compiled, template, on_device)[0], peer)

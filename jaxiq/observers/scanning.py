@@ -1,7 +1,6 @@
 """The scanning observer: one template tried at every place where the lesion could be."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from scipy.fft import next_fast_len
 
 from ..records import InputError
 from ..systems.base import is_traced
+from ..systems.gather import _cores
 
 __all__ = ["Finding", "localized", "scan"]
 
@@ -113,8 +113,7 @@ def _thread_count(template: Array, images: Array, mask: Array, background: Array
         return 1
     if [device.platform for device in images.devices()] != ["cpu"]:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, images.size // max(_THREAD_VOXELS, 2 * mask.size)))
+    return max(1, min(_cores(), images.size // max(_THREAD_VOXELS, 2 * mask.size)))
 
 
 def scan(

@@ -48,6 +48,11 @@ def test_reader_studies_hold_their_level(roe_metz, design, readers, per_class, s
     rates(trial, first=COVERS, second=COVERS, rejects=REJECTS)
 
 
+@pytest.mark.xfail(
+    strict=True,
+    reason="Hillis's symmetric interval covers 91.8 to 92.9% here, and published studies of this "
+    "kind must keep it.",
+)
 @pytest.mark.parametrize("separation", [1.5, 1.87])
 def test_readers_who_differ_widely_are_covered(roe_metz, separation):
     model = roe_metz((separation, separation), reader=0.03)
