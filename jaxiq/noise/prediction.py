@@ -32,6 +32,8 @@ __all__ = [
 ]
 
 _DEFAULT_PROBES = 500
+# Not a seed that people choose: probes would follow the realizations drawn with the same key.
+_PROBE_SEED = 1_640_531_527
 _VALUES_AT_ONCE = 2**25
 
 
@@ -68,7 +70,9 @@ def each_image(
     # Batches of one size compile once; the last is filled by repeating an image.
     batches = -(-count // max(1, _VALUES_AT_ONCE // math.prod(shape)))
     indices = np.minimum(np.arange(batches * -(-count // batches)), count - 1)
-    results = jax.lax.map(jax.vmap(one), indices.reshape(batches, -1))
+    # With constant indices XLA would fold a cotangent of every image for every image.
+    indices = jax.lax.optimization_barrier(indices.reshape(batches, -1))
+    results = jax.lax.map(jax.vmap(one), indices)
     return jax.tree.map(
         lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count].reshape(leading + leaf.shape[2:]),
         results,
@@ -154,7 +158,7 @@ def _pooled_variance(
 ) -> Estimate:
     """A linear `pool` of the outputs' variances, from the Jacobian or from probes."""
     shape, noisy = linear.shape, np.flatnonzero(np.asarray(linear.variance))
-    outputs, key = math.prod(shape), jax.random.key(0) if key is None else key
+    outputs, key = math.prod(shape), jax.random.key(_PROBE_SEED) if key is None else key
 
     def run(function: Callable, cases: Any, finish: Callable, total: bool = True) -> Any:
         return monte_carlo(

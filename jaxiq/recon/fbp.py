@@ -20,7 +20,6 @@ __all__ = ["FBP"]
 
 WINDOWS = ("ramp", "hann", "butterworth")
 _WIDEST_GAP_DEG = 30
-_SLICES_AT_ONCE = 128
 
 
 def _view_weights(angles_deg: tuple[float, ...]) -> np.ndarray:
@@ -35,6 +34,15 @@ def _view_weights(angles_deg: tuple[float, ...]) -> np.ndarray:
             "them spread over 180°. Add views, or reconstruct with EM."
         )
     return np.radians((gaps + np.roll(gaps, 1)) / 2 / counts)[index]
+
+
+def _batch_size(count: int, shape: tuple[int, ...]) -> int:
+    """How many of `count` images to reconstruct at once, to fill vectors and stay in cache."""
+    slices = 240 if math.prod(shape[-2:]) <= 80 * 80 else 144
+    batches = max(1, -(-count // max(1, slices // math.prod(shape[:-2]))))
+    size = -(-count // batches)
+    # At a power of two the batch's transposition would collide with itself in the cache.
+    return size if size < 48 else 16 * (-(-size // 16) | 1)
 
 
 @eqx.filter_jit
@@ -150,8 +158,18 @@ class FBP(eqx.Module):
     def __call__(self, data: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
         data, shape = as_floats(data), self.geometry.shape
         leading = data.shape[: data.ndim - len(self.data_shape)]
-        count, most = math.prod(leading), max(1, _SLICES_AT_ONCE // math.prod(shape[:-2]))
-        if count <= most or data.shape[len(leading) :] != self.data_shape:
+        count = math.prod(leading)
+        size = _batch_size(count, shape)
+        if count <= size or data.shape[len(leading) :] != self.data_shape:
             return over_batch(self._reconstruct, data, self.data_shape, "data")
         flat = data.reshape(count, *self.data_shape)
-        return jax.lax.map(self._reconstruct, flat, batch_size=most).reshape(*leading, *shape)
+
+        def step(index: Array, images: Array) -> Array:
+            # The last batch is clamped to the end, and so may overlap the one before.
+            batch = jax.vmap(self._reconstruct)(
+                jax.lax.dynamic_slice_in_dim(flat, index * size, size)
+            )
+            return jax.lax.dynamic_update_slice_in_dim(images, batch, index * size, 0)
+
+        images = jnp.zeros((count, *shape), data.dtype)
+        return jax.lax.fori_loop(0, -(-count // size), step, images).reshape(*leading, *shape)

@@ -106,9 +106,9 @@ def test_the_cutoff_has_its_gradient(pet, window):
 
 
 def test_a_large_batch_is_its_single_images(pet):
-    data = np.random.default_rng(1).random((3, 50, *pet.data_shape))
+    data = np.random.default_rng(1).random((3, 99, *pet.data_shape))
     images = FBP(pet)(data)
-    np.testing.assert_allclose(images[2, 49], FBP(pet)(data[2, 49]), atol=1e-6)
+    np.testing.assert_allclose(images[2, 98], FBP(pet)(data[2, 98]), atol=1e-6)
     np.testing.assert_allclose(images[0, 7], FBP(pet)(data[0, 7]), atol=1e-6)
 
 
