@@ -12,8 +12,8 @@ from timing import PEER_PYTHON, seconds, warm_seconds
 
 import jaxiq
 
-# (pixels a side, views, slices)
-CASES = ((64, 32, 2048), (80, 80, 1024), (128, 128, 256), (256, 256, 64))
+# (pixels a side, views, slices). An output past 32 MB pays for fresh pages on every call.
+CASES = ((64, 32, 960), (64, 32, 2048), (80, 80, 1024), (128, 128, 256), (256, 256, 64))
 
 ASTRA = """
 import sys, time, astra, numpy as np
@@ -73,7 +73,9 @@ def scipy_fbp(size, views, bins):
 
 
 def main():
-    print("size views  first call  slices/s: jaxiq   SciPy (ratio, misfit)   ASTRA (ratio, misfit)")
+    print(
+        "size views slices first call  slices/s: jaxiq   SciPy (ratio, misfit)   ASTRA (ratio, misfit)"
+    )
     for size, views, slices in CASES:
         pet = jaxiq.systems.PET2D((size, size), 1.0, angles=views)
         sinogram = np.asarray(pet.forward(jaxiq.objects.contrast_disc(size).activity))
@@ -86,7 +88,7 @@ def main():
         if PEER_PYTHON:
             each, image = astra_fbp(data, size)
             peers.append((each * slices, image))
-        line = f"{size:4} {views:5} {first:9.2f} s {slices / ours:16,.0f}"
+        line = f"{size:4} {views:5} {slices:6} {first:8.2f} s {slices / ours:16,.0f}"
         for time, image in peers:
             misfit = np.linalg.norm(image - images[0]) / np.linalg.norm(images[0])
             line += f" {slices / time:7,.0f} ({time / ours:4.1f}x, {misfit:.0e})"

@@ -114,7 +114,7 @@ def region_covariance(linearization: Linearization, regions: Sequence[ArrayLike]
     if isinstance(regions, np.ndarray | jax.Array) or not len(regions):
         raise InputError("Give the regions as a list of one or more masks, such as [hot, cold].")
     masks = [check_region(region, shape) for region in regions]
-    return _covariance_between(linearization, as_floats([mask / mask.sum() for mask in masks]))
+    return _covariance_between(linearization, as_floats(np.stack([m / m.sum() for m in masks])))
 
 
 def local_impulse_response(

@@ -61,7 +61,7 @@ def effective_resolution(
     along = [np.fft.fftfreq(n, d) for n, d in zip(true.shape, spacing, strict=True)]
     along[-1] = np.fft.rfftfreq(true.shape[-1], spacing[-1])
     squared, group = np.unique(
-        sum(f**2 for f in np.ix_(*along)).astype(np.float32), return_inverse=True
+        np.asarray(sum(f**2 for f in np.ix_(*along)), np.float32), return_inverse=True
     )
     rate = _DECAY * squared.astype(float)
     mirrored = np.where((along[-1] > 0) & (2 * np.arange(len(along[-1])) != true.shape[-1]), 2, 1)

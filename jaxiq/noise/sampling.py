@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.fft
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, stdtrit
 
@@ -95,7 +94,7 @@ def _independent_voxels(residuals: np.ndarray, mask: np.ndarray) -> np.ndarray:
     box = mask[tuple(slice(index.min(), index.max() + 1) for index in np.nonzero(mask))]
     images = np.zeros(residuals.shape[:-1] + box.shape)
     images[..., box] = residuals
-    power = (np.abs(scipy.fft.fftn(images, axes=axes)) ** 2).sum(0)
+    power = (np.abs(np.fft.fftn(images, axes=axes)) ** 2).sum(0)
     whiteness = divide(power.mean(axes) ** 2 * (1 + 1 / freedom), (power**2).mean(axes), 1)
     share = np.minimum(whiteness, 1) * _evenness((residuals**2).sum(0), freedom)
     # The square of an estimated trace is itself too large, by 2 tr K² / freedom.
@@ -168,7 +167,7 @@ def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
     total, squares, profiles = np.zeros(mean.shape), np.zeros(mean.shape), []
     for chunk in _chunks(stack):
         noise = chunk - mean
-        transform = scipy.fft.fftshift(scipy.fft.fftn(noise, axes=grid.axes), grid.axes)
+        transform = np.fft.fftshift(np.fft.fftn(noise, axes=grid.axes), grid.axes)
         power = np.abs(transform) ** 2 * (math.prod(spacing) / mean.size)
         total += power.sum(0)
         squares += (noise**2).sum(0)

@@ -52,9 +52,9 @@ def resolution_noise_curve(
     absent = linearize(reconstruction, model.mean(activity))
     present = linearize(reconstruction, absent.mean_data + model.trues(lesion))
     response = np.asarray(present.value(), float) - np.asarray(absent.value())
-    region = size >= size.max() / 2 if region is None else region
+    mask = size >= size.max() / 2 if region is None else np.asarray(region)
     return ResolutionNoiseCurve(
         effective_resolution(response, lesion, model.system.spacing_mm),
         contrast_recovery(response, lesion),
-        predicted_noise_metrics(absent, region, probes=probes, key=key),
+        predicted_noise_metrics(absent, mask, probes=probes, key=key),
     )

@@ -55,13 +55,13 @@ def _corrections(model: Acquisition, geometry: Tomograph) -> tuple[Array, Array]
     # The transpose of a line integral is an interpolation times pixel area over bin width.
     weights = _view_weights(geometry.angles_deg) / (dy * dx)
     views = (-1,) + (1,) * (len(system.data_shape) - 1)
-    gain = weights.reshape(views) * reciprocal(model.scale)
+    gain = reciprocal(model.scale) * weights.reshape(views)
     if isinstance(system, PET2D):
         if system.transmission is not None:
             gain *= reciprocal(system.transmission).reshape(len(weights), *views[1:-1], -1)
         return gain, jnp.asarray(seen, gain.dtype)
     ones = jnp.ones(geometry.data_shape)
-    return gain, seen * geometry.backproject(ones) * reciprocal(system.backproject(ones))
+    return gain, geometry.backproject(ones) * seen * reciprocal(system.backproject(ones))
 
 
 class FBP(eqx.Module):
@@ -135,7 +135,7 @@ class FBP(eqx.Module):
         lags = np.arange(2 * bins + 1)
         kernel = np.where(lags % 2, -1 / (np.pi * np.maximum(lags, 1)) ** 2, 0.25 * (lags == 0))
         frequency = np.minimum(np.hypot(axial[:, None], lags / lags[-1]), 1)
-        response = scipy.fft.dct(kernel, 1) * self._window(frequency, 1 / lags[-1])
+        response = self._window(frequency, 1 / lags[-1]) * np.asarray(scipy.fft.dct(kernel, 1))
         return jnp.fft.irfft(response)[:, abs(np.subtract.outer(lags[:bins], lags[:bins]))]
 
     def _reconstruct(self, data: Array) -> Array:
