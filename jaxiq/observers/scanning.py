@@ -161,7 +161,7 @@ def scan(
         shares = list(pool.map(share, offsets))
     order = np.unique(offsets[:, None] + np.arange(size), return_index=True)[1]
     score, position = (np.concatenate(parts)[order] for parts in zip(*shares, strict=True))
-    return jax.device_put(Finding(score.reshape(batch), position.reshape(*batch, -1)))
+    return Finding(jnp.asarray(score.reshape(batch)), jnp.asarray(position.reshape(*batch, -1)))
 
 
 def localized(

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..plots.curves import plot_roc
 from ..records import Estimate, InputError, Report
 from ..roc.binormal import REFITS_UP_TO, fit_binormal
-from ..roc.inference import quote_p
+from ..roc.inference import critical_value, quote_p
 from ..roc.layout import lay_out
 from ..roc.readers import ModalityDifference, RatingsAnalysis, analyse_ratings
 from ..roc.sizing import cases_needed
@@ -121,11 +121,11 @@ def _notes(analysis: RatingsAnalysis, words: _Wording) -> list[str]:
                 "present; if they mean the opposite, reverse them."
             )
         if (found := modality.estimate).method.endswith("interval"):
-            freedom = {"degrees_of_freedom": modality.degrees_of_freedom, "level": found.level}
-            usual = Estimate.from_error(found.value, found.standard_error, **freedom)
+            half = critical_value(found.level, modality.degrees_of_freedom) * found.standard_error
+            usual = f"{found.value - half:.3f} to {found.value + half:.3f}"
             notes.append(
                 f"{subject} rests on few errors or cases, so it has a score interval. The "
-                f"symmetric one that other programs give is {usual.low:.3f} to {usual.high:.3f}."
+                f"symmetric one that other programs give is {usual}."
             )
     if any("no variance" in each.comparison.difference.method for each in differences):
         notes.append("A difference showed no variance, so its error comes from the two intervals.")
