@@ -73,9 +73,7 @@ def scipy_fbp(size, views, bins):
 
 
 def main():
-    print(
-        "size views slices first call  slices/s: jaxiq   SciPy (ratio, misfit)   ASTRA (ratio, misfit)"
-    )
+    print("size views slices first call  jaxiq slices/s  SciPy (ratio, misfit) ASTRA (likewise)")
     for size, views, slices in CASES:
         pet = jaxiq.systems.PET2D((size, size), 1.0, angles=views)
         sinogram = np.asarray(pet.forward(jaxiq.objects.contrast_disc(size).activity))
