@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-
 __all__ = ["Estimate", "Image", "InputError", "Report"]
 
 

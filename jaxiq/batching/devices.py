@@ -22,6 +22,11 @@ _LANES, _FEW = 8, 32
 _SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
 
 
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def use_all_cores() -> None:
     """Give JAX one CPU device for each core that this process may use, so that all run cases.
 
@@ -29,9 +34,7 @@ def use_all_cores() -> None:
     """
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = len(affinity(0)) if affinity else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", cores or 1)
+        jax.config.update("jax_num_cpu_devices", cores())
 
 
 @functools.cache

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from ..arrays import as_floats
 from ..records import InputError
-from ..systems.base import as_floats
 
 
 def _varied(part: Any) -> PyTree:

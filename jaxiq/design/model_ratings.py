@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from ..batching.loop import monte_carlo
+from ..checks import whole_number
 from ..noise.propagation import linearize
 from ..observers.channels import DifferenceOfGaussiansChannels, SquareChannels
 from ..observers.linear import hotelling
@@ -19,7 +20,6 @@ from ..roc.areas import auc
 from ..roc.inference import Comparison, bounded_estimate, check_fraction, compare
 from ..roc.influence import area_influence, deviations
 from ..roc.merits import operating_point
-from ..systems.base import whole_number
 from ..systems.poisson import poisson_counts
 from .activity_rule import lowest_passing
 from .cardiac_experiment import CardiacExperiment, resliced

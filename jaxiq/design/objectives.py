@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from ..arrays import as_floats, is_traced
+from ..checks import parameter, whole_number
 from ..noise.propagation import linearize
 from ..observers.channels import Channels
 from ..observers.linear import hotelling, template_observer, with_internal_noise
@@ -15,7 +17,6 @@ from ..studies.detection_study import channel_templates
 from ..studies.recipes import Recipe
 from ..studies.simulation import Source
 from ..studies.task import Task
-from ..systems.base import as_floats, is_traced, parameter, whole_number
 
 __all__ = ["linearized_snr", "sampled_snr"]
 

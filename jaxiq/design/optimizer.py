@@ -11,8 +11,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from ..arrays import as_floats
+from ..checks import whole_number
 from ..records import Estimate, InputError
-from ..systems.base import as_floats, whole_number
 from .constraints import Space
 
 __all__ = ["Optimum", "maximize"]

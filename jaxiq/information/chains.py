@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from ..arrays import is_traced, known
+from ..checks import whole_number
 from ..objects.chains import MarkovChain
-from ..objects.probabilities import is_traced, known, whole_number
 from ..records import Estimate, InputError
 from .chain_bounds import ENDLESS, bounded_bits, exact_bits, longest_window, source_entropy
 from .chain_sampling import Simulation, group_count, simulate
@@ -53,7 +54,7 @@ def chain_information(
     Every method works under `jax.grad` in the channel, and all but sampling in the transitions.
     Only the exact one works under `jit` and `vmap`, since the others adapt to the values.
     """
-    length = whole_number(length, "length")
+    length = whole_number("length", length)
     if length > 2**62:
         raise InputError(f"A chain has at most 2^62 pixels; got {length}. Ask for its rate.")
     return _information(MarkovChain(transition, start), channel, length, method, window, key)
@@ -80,7 +81,7 @@ def _information(
         raise InputError(f"The method is 'auto', 'exact', 'bounds' or 'sampled'; got {method!r}.")
     if len(channel) > _MOST_LEVELS:
         raise InputError(f"A chain has at most {_MOST_LEVELS} levels; got {len(channel)}.")
-    window = None if window is None else whole_number(window, "window")
+    window = None if window is None else whole_number("window", window)
     scale = 1.0 if length == ENDLESS else float(length)
     source = scale * source_entropy(chain, length)
     # The last pixel's table is never stored for each level.

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from ..objects.probabilities import distributions, is_traced, known, namespace
+from ..arrays import is_traced, known, namespace
+from ..objects.probabilities import distributions
 from ..records import Estimate, InputError
 
 __all__ = ["Information", "pixel_information"]

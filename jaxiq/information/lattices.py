@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from ..arrays import is_traced
+from ..checks import whole_number
 from ..objects.fields import MOST_TERMS, IsingField
-from ..objects.probabilities import is_traced, whole_number
 from ..records import InputError
 from .entropy import (
     Information,
@@ -62,8 +63,8 @@ def field_information(
         jax.random.key(0) if key is None else key,
         field,
         table,
-        whole_number(sweeps, "sweeps", 8),
-        whole_number(repeats, "repeats", 2),
+        whole_number("sweeps", sweeps, 8),
+        whole_number("repeats", repeats, 2),
     )
 
 

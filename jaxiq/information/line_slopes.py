@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ..batching.loop import monte_carlo
-from ..objects.probabilities import whole_number
+from ..checks import whole_number
 from ..records import Estimate, InputError
 from ..systems.photons import PhotonCounter
 from .entropy import entropy, product, single_pixel_bits
@@ -78,8 +78,8 @@ def classify_slopes(
     tops = np.atleast_1d(noise)
     if tops.ndim != 1 or not tops.size or not np.isin(tops, np.arange(_WHITE + 1)).all():
         raise InputError(f"The noise is a list of whole grey levels from 0 to 255; got {noise}.")
-    trials = whole_number(trials, "trials", 2)
-    if whole_number(size, "size", 9) > 1024:
+    trials = whole_number("trials", trials, 2)
+    if whole_number("size", size, 9) > 1024:
         raise InputError(f"The image's side is at most 1024 pixels; got {size}.")
     channel = PhotonCounter(photons, max_count=1).channel(_WHITE + 1)
     histograms = _noise_histograms(tops)

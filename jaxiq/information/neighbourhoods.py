@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
+from ..arrays import is_traced
 from ..objects.fields import IsingField
-from ..objects.probabilities import is_traced
 from ..records import Estimate, InputError
 from .entropy import Information, checked_channel, entropy, within
 

@@ -9,7 +9,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from ..objects.probabilities import scalar, whole_number
+from ..checks import whole_number
+from ..objects.probabilities import scalar
 from ..records import Estimate, Image, InputError
 from ..systems.photons import PhotonCounter
 from .chains import chain_information
@@ -193,7 +194,7 @@ def _values(image: Image | ArrayLike) -> np.ndarray:
 
 def _quantize(values: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's level, among those that occur, and each level's reflectance."""
-    levels = whole_number(levels, "levels", 2)
+    levels = whole_number("levels", levels, 2)
     distinct, index = np.unique(values, return_inverse=True)
     if len(distinct) > levels:
         step = np.minimum((distinct - distinct[0]) / np.ptp(distinct) * levels, levels - 1)

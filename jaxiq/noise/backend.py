@@ -1,25 +1,15 @@
-"""NumPy for plain arrays and JAX for traced ones, so that each formula is written once.
+"""Images as the noise measures take them, and sums over groups of their voxels."""
 
-A measured stack then needs neither JAX nor a compilation, and the same code has gradients.
-"""
-
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import namespace
 from ..records import InputError
 
 
-def namespace(*arrays: Any) -> Any:
-    """`jax.numpy` if any of the arrays is being traced, or else `numpy`."""
-    jax = sys.modules.get("jax")
-    traced = jax and any(isinstance(array, jax.core.Tracer) for array in arrays)
-    return sys.modules["jax.numpy"] if traced else np
-
-
-def as_floats(**arrays: Any) -> tuple[Any, ...]:
+def finite_arrays(**arrays: Any) -> tuple[Any, ...]:
     """The arrays' namespace, then each array in its floats. Plain arrays must be finite."""
     xp = namespace(*arrays.values())
     floats = [xp.asarray(array, float) for array in arrays.values()]
@@ -30,12 +20,6 @@ def as_floats(**arrays: Any) -> tuple[Any, ...]:
                 "infinite. Leave those voxels out, or mend them."
             )
     return xp, *floats
-
-
-def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> Any:
-    """`top / bottom`, or `otherwise` where the bottom is 0, with finite gradients."""
-    xp = namespace(top, bottom)
-    return xp.where(bottom != 0, top / xp.where(bottom != 0, bottom, 1), otherwise)
 
 
 def group_sums(values: Any, groups: np.ndarray) -> Any:

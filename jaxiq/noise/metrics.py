@@ -6,8 +6,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import divide
 from ..records import InputError
-from .backend import as_floats, divide
+from .backend import finite_arrays
 
 __all__ = ["NoiseMetrics", "expected_noise_metrics"]
 
@@ -61,7 +62,7 @@ def expected_noise_metrics(covariance: ArrayLike, mean: ArrayLike) -> NoiseMetri
         covariance: (..., N, N), in the image's units squared.
         mean: (..., N), the noise-free values.
     """
-    xp, matrix, values = as_floats(covariance=covariance, mean=mean)
+    xp, matrix, values = finite_arrays(covariance=covariance, mean=mean)
     if values.ndim == 0 or matrix.shape[-2:] != values.shape[-1:] * 2:
         raise InputError(
             f"For a mean of shape (..., N) the covariance must be (..., N, N); "

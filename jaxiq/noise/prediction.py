@@ -14,10 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
+from ..arrays import as_floats
 from ..batching.loop import monte_carlo
+from ..checks import whole_number
 from ..records import Estimate, InputError
 from ..systems.acquisition import Acquisition, as_acquisition
-from ..systems.base import System, as_floats, whole_number
+from ..systems.base import System
 from .metrics import NoiseMetrics, check_region, roughness
 from .propagation import Linearization
 from .sampling import positive_estimate

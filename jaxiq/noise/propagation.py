@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import as_floats
+from ..checks import parameter
 from ..records import InputError
-from ..systems.base import as_floats, over_batch, parameter
+from ..systems.base import over_batch
 
 __all__ = ["Linearization", "linearize"]
 

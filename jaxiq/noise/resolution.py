@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import divide
 from ..records import InputError
-from .backend import as_floats, divide, group_sums, spacings
+from .backend import finite_arrays, group_sums, spacings
 
 __all__ = ["Resolution", "contrast_recovery", "effective_resolution"]
 
@@ -34,7 +35,7 @@ class Resolution:
 
 
 def _response_and_lesion(response: ArrayLike, lesion: ArrayLike) -> tuple[Any, ...]:
-    xp, seen, true = as_floats(response=response, lesion=lesion)
+    xp, seen, true = finite_arrays(response=response, lesion=lesion)
     if true.ndim == 0 or seen.shape[-true.ndim :] != true.shape:
         raise InputError(f"The lesion's shape {true.shape} must end the response's {seen.shape}.")
     if xp is np and not true.any():
@@ -113,6 +114,6 @@ def contrast_recovery(
     recovery = (seen * weights).sum(axes) / (true * weights).sum()
     if backgrounds is None:
         return recovery
-    xp, image, activity = as_floats(image=backgrounds[0], object=backgrounds[1])
+    xp, image, activity = finite_arrays(image=backgrounds[0], object=backgrounds[1])
     shown, present = ((part * xp.abs(weights)).sum(axes) for part in (image, activity))
     return recovery * divide(present, shown, np.nan)

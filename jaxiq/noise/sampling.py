@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, stdtrit
 
+from ..arrays import divide
 from ..records import Estimate, InputError
-from .backend import as_floats, divide, group_sums, spacings
+from .backend import finite_arrays, group_sums, spacings
 from .metrics import NoiseMetrics, check_region, roughness
 from .spectra import Spectrum
 
@@ -76,7 +77,7 @@ def _chunks(stack: np.ndarray) -> Iterator[np.ndarray]:
     """The images in float64, a few at a time."""
     step = max(1, _CHUNK_VALUES // stack[0].size)
     for start in range(0, len(stack), step):
-        yield as_floats(stack=stack[start : start + step])[1]
+        yield finite_arrays(stack=stack[start : start + step])[1]
 
 
 def _evenness(variance: np.ndarray, freedom: int) -> np.ndarray:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import divide, namespace
 from ..records import InputError
-from .backend import as_floats, divide, group_sums, namespace, spacings
+from .backend import finite_arrays, group_sums, spacings
 
 __all__ = ["Spectrum", "local_mtf", "local_neq", "local_nps"]
 
@@ -118,7 +119,7 @@ def local_nps(
         spacing_mm: one length, or one for each image axis.
         radius: in voxels. If given, a cosine taper from half this distance removes all beyond.
     """
-    _, values = as_floats(covariance=covariance)
+    _, values = finite_arrays(covariance=covariance)
     spacing = spacings(spacing_mm, len(voxel))
     return Spectrum(_transform(values, voxel, radius).real * math.prod(spacing), spacing)
 
@@ -131,7 +132,7 @@ def local_mtf(
     `response` is (..., *image), from `local_impulse_response`. The rest is as for `local_nps`.
     A response of no area has no MTF, and gives NaN.
     """
-    xp, values = as_floats(response=response)
+    xp, values = finite_arrays(response=response)
     power = Spectrum(_power(_transform(values, voxel, radius)), spacings(spacing_mm, len(voxel)))
     origin = power.values[(..., *(slice(n // 2, n // 2 + 1) for n in power.shape))]
     ratio = divide(power.values, origin, np.nan)
@@ -168,7 +169,7 @@ def local_neq(
     SNR² = ∫ |ΔF|² NEQ. The NEQ is NaN at frequencies whose NPS cannot be told from zero,
     given how far the noise is from stationary. Arguments are as for `local_mtf` and `local_nps`.
     """
-    xp, signal, noise = as_floats(response=response, covariance=covariance)
+    xp, signal, noise = finite_arrays(response=response, covariance=covariance)
     if signal.shape != noise.shape:
         raise InputError(
             f"The response {signal.shape} and the covariance {noise.shape} must have one shape."

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from ..arrays import known
+from ..checks import parameter, require
 from ..records import InputError
-from .parameters import known, physical, require
 from .sources import GaussianSource, PixelSource, Source, normal_density, normal_shares
 
 __all__ = ["Background", "ClusteredLumpyBackground", "GaussianField", "LumpyBackground"]
@@ -109,10 +110,10 @@ class LumpyBackground(Background):
         slots: int | None = None,
         cells: int | None = None,
     ) -> None:
-        self.side_mm = physical("side_mm", side_mm)
-        self.lumps_per_mm2 = physical("lumps_per_mm2", lumps_per_mm2)
-        self.rate_per_s = physical("rate_per_s", rate_per_s)
-        self.sigma_mm = physical("sigma_mm", sigma_mm)
+        self.side_mm = parameter("side_mm", side_mm, "positive", scalar=True)
+        self.lumps_per_mm2 = parameter("lumps_per_mm2", lumps_per_mm2, "positive", scalar=True)
+        self.rate_per_s = parameter("rate_per_s", rate_per_s, "positive", scalar=True)
+        self.sigma_mm = parameter("sigma_mm", sigma_mm, "positive", scalar=True)
         self.slots = _slots_for(known(lumps_per_mm2 * side_mm**2), slots)
         widths = known(side_mm / sigma_mm)
         self.cells = cells or (
@@ -208,15 +209,17 @@ class GaussianField(Background):
         exponent: ArrayLike | None = None,
     ) -> None:
         self.shape = _grid_shape(shape)
-        self.pixel_mm = physical("pixel_mm", pixel_mm)
-        self.level = physical("level", level, "real")
-        self.deviation = physical("deviation", deviation, "non-negative")
+        self.pixel_mm = parameter("pixel_mm", pixel_mm, "positive", scalar=True)
+        self.level = parameter("level", level, "real", scalar=True)
+        self.deviation = parameter("deviation", deviation, scalar=True)
         self.correlation_mm = require(
             3 * correlation_mm <= min(self.shape) * pixel_mm,  # pyright: ignore[reportOperatorIssue]
-            physical("correlation_mm", correlation_mm, "non-negative"),
+            parameter("correlation_mm", correlation_mm, scalar=True),
             f"correlation_mm must be at most a third of the field's side; got {correlation_mm}.",
         )
-        self.exponent = None if exponent is None else physical("exponent", exponent)
+        self.exponent = (
+            None if exponent is None else parameter("exponent", exponent, "positive", scalar=True)
+        )
 
     def sample(self, key: PRNGKeyArray) -> PixelSource:
         change = self.fluctuation(jax.random.normal(key, self.noise_shape))
@@ -286,16 +289,16 @@ class ClusteredLumpyBackground(Background):
     ) -> None:
         self.shape = _grid_shape(shape)
         clusters = 150 * math.prod(self.shape) / 128**2 if clusters is None else clusters
-        self.pixel_mm = physical("pixel_mm", pixel_mm)
-        self.clusters = physical("clusters", clusters)
-        self.blobs = physical("blobs", blobs)
-        self.spread_pixels = physical("spread_pixels", spread_pixels, "non-negative")
-        self.axes = physical("axes", axes, scalar=False)
+        self.pixel_mm = parameter("pixel_mm", pixel_mm, "positive", scalar=True)
+        self.clusters = parameter("clusters", clusters, "positive", scalar=True)
+        self.blobs = parameter("blobs", blobs, "positive", scalar=True)
+        self.spread_pixels = parameter("spread_pixels", spread_pixels, scalar=True)
+        self.axes = parameter("axes", axes, "positive")
         if self.axes.shape != (2,):
             raise InputError(f"axes are the 2 half axes of an ellipse; got {axes}.")
-        self.alpha = physical("alpha", alpha)
-        self.beta = physical("beta", beta)
-        self.peak = physical("peak", peak)
+        self.alpha = parameter("alpha", alpha, "positive", scalar=True)
+        self.beta = parameter("beta", beta, "positive", scalar=True)
+        self.peak = parameter("peak", peak, "positive", scalar=True)
         size = known(blobs)
         self.slots = _slots_for(known(clusters * blobs), slots, 0 if size is None else float(size))
 

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
+from ..arrays import namespace
+from ..checks import whole_number
 from ..records import InputError
-from .probabilities import distributions, namespace, scalar, whole_number
+from .probabilities import distributions, scalar
 
 __all__ = ["MarkovChain"]
 
@@ -42,14 +44,14 @@ class MarkovChain(eqx.Module):
         `index` is their m: 0 gives independent pixels, and a large one a constant row.
         """
         index = scalar(index, "The correlation index", 0)
-        level = np.arange(whole_number(levels, "levels"))
+        level = np.arange(whole_number("levels", levels))
         squares = (level[:, None] - level) ** 2
         weights = namespace(index).exp(-squares * index)
         return cls(weights / weights.sum(1, keepdims=True))
 
     def sample(self, key: PRNGKeyArray, length: int) -> Int[Array, " length"]:
         """The levels of one row of `length` pixels."""
-        return _sample(self, key, whole_number(length, "length"))
+        return _sample(self, key, whole_number("length", length))
 
 
 @eqx.filter_jit

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from ..arrays import namespace
 from ..batching.loop import monte_carlo
+from ..checks import whole_number
 from ..records import InputError
 from .metropolis import OUTSIDE, Lattice
-from .probabilities import namespace, scalar, whole_number
+from .probabilities import scalar
 
 __all__ = ["IsingField"]
 
@@ -47,10 +49,10 @@ class IsingField(eqx.Module):
     ) -> None:
         if np.shape(shape) != (2,):
             raise InputError(f"The shape must be (y, x); got {shape}.")
-        height, width = (whole_number(side, "Each side of the shape") for side in shape)
+        height, width = (whole_number("Each side of the shape", side) for side in shape)
         if height * width > 2**28:
             raise InputError(f"A field has at most 2^28 pixels; got {height}×{width}.")
-        if whole_number(levels, "levels", 2) > OUTSIDE:
+        if whole_number("levels", levels, 2) > OUTSIDE:
             raise InputError(f"A field has at most {OUTSIDE} levels; got {levels}.")
         if order not in _PAIRS:
             raise InputError(f"The order is 1 (4 neighbours) or 2 (8 neighbours); got {order}.")
@@ -74,9 +76,9 @@ class IsingField(eqx.Module):
         return monte_carlo(
             _anneal,
             key,
-            whole_number(count, "count"),
+            whole_number("count", count),
             self,
-            np.asarray(whole_number(sweeps, "sweeps", 0), np.int32),
+            np.asarray(whole_number("sweeps", sweeps, 0), np.int32),
             bytes_each=16.0 * float(np.prod(self.lattice.shape)),
             label="fields",
         )

@@ -2,36 +2,10 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from ..arrays import is_traced, known, namespace
 from ..records import InputError
-
-
-def is_traced(*arrays: Any) -> bool:
-    """Whether a JAX transformation is following any of these."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays))  # pyright: ignore[reportAttributeAccessIssue]
-
-
-def namespace(*arrays: Any) -> Any:
-    """The array library for arithmetic on these."""
-    return jnp if is_traced(*arrays) else np
-
-
-def known(array: Any) -> np.ndarray | None:
-    """The float64 values, which `jax.grad` leaves known, or None under `jit` and `vmap`."""
-    if is_traced(array):
-        array = jax.lax.stop_gradient(jnp.asarray(array))
-    return None if is_traced(array) else np.asarray(array, np.float64)
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    """`value` as an int. A float such as 1e6 will do."""
-    number = known(value)
-    if number is None or number.ndim or not (least <= number < np.inf and number % 1 == 0):
-        raise InputError(f"{name} must be a whole number of at least {least}; got {value}.")
-    return int(value)
 
 
 def scalar(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> Any:

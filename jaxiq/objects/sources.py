@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from ..checks import parameter
 from ..records import InputError
-from .parameters import physical
 
 __all__ = ["GaussianSource", "PixelSource", "Source"]
 
@@ -148,9 +148,9 @@ class GaussianSource(Source):
     def __init__(
         self, rate_per_s: ArrayLike, sigma_mm: ArrayLike, centre_mm: ArrayLike | tuple = (0.0, 0.0)
     ) -> None:
-        rate = physical("rate_per_s", rate_per_s, "real", scalar=False)
-        sigma = physical("sigma_mm", sigma_mm, scalar=False)
-        centre = jnp.atleast_2d(physical("centre_mm", centre_mm, "real", scalar=False))
+        rate = parameter("rate_per_s", rate_per_s, "real")
+        sigma = parameter("sigma_mm", sigma_mm, "positive")
+        centre = jnp.atleast_2d(parameter("centre_mm", centre_mm, "real"))
         shapes = {rate.shape, sigma.shape, centre.shape[:-1]} - {(), (1,)}
         if centre.shape[-1] != 2 or len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
             raise InputError(
@@ -216,11 +216,11 @@ class PixelSource(Source):
     sigma_mm: Float[Array, ""]
 
     def __init__(self, values: ArrayLike, pixel_mm: ArrayLike, sigma_mm: ArrayLike = 0.0) -> None:
-        self.values = physical("values", values, "real", scalar=False)
+        self.values = parameter("values", values, "real")
         if self.values.ndim != 2:
             raise InputError(f"A source is a (y, x) image; got shape {self.values.shape}.")
-        self.pixel_mm = physical("pixel_mm", pixel_mm)
-        self.sigma_mm = physical("sigma_mm", sigma_mm, "non-negative")
+        self.pixel_mm = parameter("pixel_mm", pixel_mm, "positive", scalar=True)
+        self.sigma_mm = parameter("sigma_mm", sigma_mm, scalar=True)
 
     @property
     def total_per_s(self) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..objects.parameters import physical, require
+from ..checks import parameter, require, whole_number
 from ..objects.sources import Source
 from ..records import Estimate, InputError
-from ..systems.base import whole_number
 from ..systems.binning import Cells
 from ..systems.events import EventList
 from ..systems.listmode import ListModeSystem, in_chunks
@@ -136,7 +135,7 @@ def known_background_snr2(
             least 1, and too few nodes give NaN.
     """
     _check_known(background)
-    counts = None if counts is None else physical("counts", counts)
+    counts = None if counts is None else parameter("counts", counts, "positive", scalar=True)
     return refined(
         lambda finer: known_integral(system, background, signal, weak_signal, counts, finer),
         system,

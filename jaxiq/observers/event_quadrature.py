@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..objects.parameters import check, known, physical, require
+from ..arrays import known
+from ..checks import parameter, require
+from ..objects.parameters import check
 from ..objects.sources import Source
 from ..records import InputError
 from ..systems.binning import MOST_CELLS, Cells, Edges, cell_nodes
@@ -56,7 +58,7 @@ def refined(
     """Refine until the two rules agree. While tracing there is one try, and failure gives NaN."""
     automatic = refinement is None
     refinement = float(system.first_refinement(signal) if refinement is None else refinement)
-    physical("refinement", refinement)
+    parameter("refinement", refinement, "positive", scalar=True)
     while cell_nodes(system, edges, refinement) <= MOST_CELLS:
         result = integrate(refinement)
         agreed = _agreed(result.value, result.coarse, result.found)

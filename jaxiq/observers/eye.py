@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import namespace
 from ..records import InputError
-from .linear import namespace
 
 __all__ = ["eye_filter"]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..noise.backend import as_floats, divide, namespace
+from ..arrays import divide, namespace
+from ..noise.backend import finite_arrays
 from ..noise.spectra import Spectrum
 from ..records import InputError
 
@@ -24,7 +25,7 @@ class StationaryCovariance:
     nps: Spectrum
 
     def __post_init__(self) -> None:
-        xp, values = as_floats(NPS=self.nps.values)
+        xp, values = finite_arrays(NPS=self.nps.values)
         if values.shape != self.nps.shape:
             raise InputError(f"Give the NPS of one image; got the shape {values.shape}.")
         if xp is np and values.min() < -1e-5 * values.max():

@@ -6,15 +6,15 @@ Equation numbers are those of Rahmim and Tang (2013). A covariance is one of:
 - a function that multiplies an array shaped like the signal by it. If that function has a
   `solve` method, this inverts it; otherwise conjugate gradients do.
 
-NumPy input is computed in NumPy float64. With any JAX input, the SNR is differentiable.
+Plain input is computed in NumPy float64. Traced input stays in JAX, so the SNR is differentiable.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import is_traced, namespace
 from ..records import InputError
 
 __all__ = [
@@ -43,12 +43,6 @@ class LinearObserver(NamedTuple):
     def snr2(self) -> Any:
         """The square of the SNR."""
         return self.snr**2
-
-
-def namespace(*values: Any) -> Any:
-    """`jax.numpy` if any value is a JAX array, and else NumPy, without importing JAX."""
-    jax = sys.modules.get("jax")
-    return jax.numpy if jax and any(isinstance(value, jax.Array) for value in values) else np
 
 
 def _as_vectors(signal: Any, matrix: Any) -> Any:
@@ -105,6 +99,7 @@ def hotelling(
 
 def _solve_matrix(signal: Any, matrix: Any) -> Any:
     xp = namespace(signal, matrix)
+    single = getattr(matrix, "dtype", None) == np.float32
     signal, matrix = xp.asarray(signal, float), xp.asarray(matrix, float)
     vectors = _as_vectors(signal, matrix)
     # As a correlation matrix, its conditioning does not depend on each channel's units.
@@ -115,9 +110,8 @@ def _solve_matrix(signal: Any, matrix: Any) -> Any:
         pivots = xp.diagonal(xp.linalg.cholesky(correlation), axis1=-2, axis2=-1) ** 2
     except np.linalg.LinAlgError:
         pivots = np.zeros(1)
-    regular = (pivots > 300 * xp.finfo(matrix.dtype).eps).all(-1)
-    traced = xp is not np and isinstance(regular, sys.modules["jax"].core.Tracer)
-    if not traced and not regular.all():
+    regular = (pivots > 300 * xp.finfo(np.float32 if single else matrix.dtype).eps).all(-1)
+    if not is_traced(regular) and not regular.all():
         raise InputError(
             "The covariance is singular, so no prewhitening observer exists. There may be too "
             "few samples, no noise, or channels that repeat each other."

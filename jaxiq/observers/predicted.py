@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import as_floats
+from ..checks import whole_number
 from ..noise.prediction import each_image, impulse
 from ..noise.propagation import Linearization, linearize
 from ..noise.spectra import Spectrum, local_nps, nps_uncertainty
 from ..records import InputError
-from ..systems.base import as_floats, whole_number
 from .fourier import StationaryCovariance
 from .linear import LinearObserver, hotelling, non_prewhitening, template_observer
 from .raw_data import ceiling

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import namespace
 from ..records import InputError
-from .linear import namespace
 
 __all__ = ["crop_slices", "display_window"]
 

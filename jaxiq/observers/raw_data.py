@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .linear import LinearObserver, namespace, template_observer
+from ..arrays import namespace
+from .linear import LinearObserver, template_observer
 
 __all__ = ["ceiling"]
 

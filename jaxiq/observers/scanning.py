@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
+from ..arrays import is_traced
+from ..batching.devices import cores
 from ..records import InputError
-from ..systems.base import is_traced
-from ..systems.gather import _cores
 
 __all__ = ["Finding", "localized", "scan"]
 
@@ -113,7 +113,7 @@ def _thread_count(template: Array, images: Array, mask: Array, background: Array
         return 1
     if [device.platform for device in images.devices()] != ["cpu"]:
         return 1
-    return max(1, min(_cores(), images.size // max(_THREAD_VOXELS, 2 * mask.size)))
+    return max(1, min(cores(), images.size // max(_THREAD_VOXELS, 2 * mask.size)))
 
 
 def scan(

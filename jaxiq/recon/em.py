@@ -11,18 +11,11 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
+from ..arrays import is_traced
+from ..checks import parameter, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
-from ..systems.base import (
-    Subsets,
-    System,
-    Tomograph,
-    is_traced,
-    over_batch,
-    parameter,
-    split_views,
-    whole_number,
-)
+from ..systems.base import Subsets, System, Tomograph, over_batch, split_views
 from ..systems.blur import GaussianBlur
 from ..systems.layout import plus, times
 from .priors import Prior

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from ..checks import whole_number
 from ..objects.sources import PixelSource
 from ..records import InputError
-from ..systems.base import System, whole_number
+from ..systems.base import System
 from ..systems.events import EventList
 from ..systems.listmode import ListModeSystem
 from .em import em_update, reciprocal

@@ -10,9 +10,11 @@ import numpy as np
 import scipy.fft
 from jaxtyping import Array, ArrayLike, Float
 
+from ..arrays import as_floats, is_traced
+from ..checks import parameter
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
-from ..systems.base import Tomograph, as_floats, is_traced, over_batch, parameter
+from ..systems.base import Tomograph, over_batch
 from ..systems.pet import PET2D
 from .em import reciprocal
 
@@ -108,8 +110,8 @@ class FBP(eqx.Module):
         if window not in WINDOWS:
             raise InputError(f"window must be one of {', '.join(WINDOWS)}; got {window!r}.")
         self.window, self.data_shape = window, model.system.data_shape
-        self.cutoff = parameter("cutoff", cutoff, zero_allowed=False)
-        self.order = parameter("order", order, zero_allowed=False)
+        self.cutoff = parameter("cutoff", cutoff, "positive")
+        self.order = parameter("order", order, "positive")
         if not is_traced(cutoff) and (np.ndim(cutoff) or np.asarray(cutoff) > 2):
             raise InputError(
                 f"cutoff is one fraction of the Nyquist frequency, at most 2; got {cutoff}."

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ..checks import parameter
 from ..records import InputError
-from ..systems.base import parameter
 
 __all__ = ["Prior", "QuadraticPrior", "RelativeDifferencePrior"]
 

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
+from ..checks import parameter, whole_number
 from ..observers.channels import Channels, SquareChannels
 from ..records import InputError
-from ..systems.base import parameter, whole_number
 from .findings import Study, Sweep
 from .known_location import EXTRA_TEMPLATES, fixed_templates, score_known_location
 from .noise_free import noise_free

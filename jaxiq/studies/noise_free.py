@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from ..arrays import as_floats
 from ..recon.steps import Steps, iterations_of, steps_of
 from ..records import InputError
-from ..systems.base import as_floats
 from ..systems.layout import plus, times
 from .simulation import check_image, is_jax
 

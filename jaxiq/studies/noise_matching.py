@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from ..arrays import as_floats
 from ..batching.loop import monte_carlo
 from ..objects.lesions import ball
 from ..records import Estimate, InputError
-from ..systems.base import as_floats
 from ..systems.poisson import poisson_counts
 from .detection_study import seeded
 from .task import Task

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from ..arrays import as_floats
 from ..observers.protocol import crop_slices, display_window
 from ..observers.scanning import localized, scan
 from ..observers.training import leave_one_out_scores
@@ -15,7 +16,6 @@ from ..recon.steps import iterations_of
 from ..records import Estimate, InputError
 from ..roc.areas import lroc_auc
 from ..roc.binormal import fit_binormal
-from ..systems.base import as_floats
 from .curves import Curve, numbered
 from .noise_free import NoiseFree
 from .simulation import Source, simulate

@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
+from ..checks import parameter
 from ..recon.em import EM
 from ..recon.fbp import FBP
 from ..recon.priors import Prior, QuadraticPrior, RelativeDifferencePrior
 from ..records import InputError
-from ..systems.base import parameter
 from ..systems.blur import GaussianBlur
 from ..systems.pet import PET2D
 from .task import Task

@@ -5,10 +5,12 @@ import math
 import numpy as np
 from jaxtyping import ArrayLike
 
+from ..arrays import is_traced
+from ..checks import parameter
 from ..objects.backgrounds import GaussianField
 from ..records import InputError
 from ..systems.acquisition import Acquisition
-from ..systems.base import System, is_traced, parameter
+from ..systems.base import System
 from ..systems.blur import POSITRON_RANGE_MM, GaussianBlur, PETBlur
 from ..systems.collimator import Collimator
 from ..systems.pet import PET2D
@@ -124,8 +126,8 @@ def pet_task(
         _needs_concentration(scene, counts, "a time and a sensitivity", both)
         if not scene.slice_mm > 0:
             raise InputError("The file gives no slice spacing, so give the counts (--counts).")
-        rate = parameter("The sensitivity", sensitivity_cps_per_kbq, zero_allowed=False)  # pyright: ignore[reportArgumentType]
-        time = parameter("The time", time_s, zero_allowed=False)  # pyright: ignore[reportArgumentType]
+        rate = parameter("The sensitivity", sensitivity_cps_per_kbq, "positive")  # pyright: ignore[reportArgumentType]
+        time = parameter("The time", time_s, "positive")  # pyright: ignore[reportArgumentType]
         # In air each view's line integrals add up to the slice's activity over the bin width.
         counts = _sum_of_a_view(pet, scene) * (pet.bin_mm * scene.slice_mm * 1e-6) * rate * time
         notes.append(f"The counts follow from {_text(rate)} cps/kBq for {_text(time)} s.")

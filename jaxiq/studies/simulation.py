@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from ..arrays import as_floats
 from ..batching.loop import monte_carlo
 from ..recon.steps import each_iteration, iterations_of
 from ..records import InputError
 from ..systems.acquisition import Acquisition
-from ..systems.base import as_floats
 from ..systems.poisson import poisson_counts
 from .task import Task
 

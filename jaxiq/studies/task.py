@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import is_traced
+from ..checks import parameter
 from ..observers.linear import LinearObserver
 from ..observers.raw_data import ceiling
 from ..records import InputError
 from ..systems.acquisition import Acquisition
-from ..systems.base import is_traced, parameter
 
 if TYPE_CHECKING:
     from ..objects.backgrounds import Background
@@ -102,5 +103,5 @@ class Task:
 
     def with_counts(self, counts: ArrayLike) -> "Task":
         """The task scanned for as long as gives these true counts."""
-        parameter("counts", counts, zero_allowed=False)
+        parameter("counts", counts, "positive")
         return self.scaled(time=counts / self.counts())

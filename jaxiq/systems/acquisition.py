@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import is_traced
+from ..checks import parameter
 from ..records import InputError
-from .base import System, is_traced, parameter
+from .base import System
 from .blur import GaussianBlur
 
 __all__ = ["Acquisition"]
@@ -65,7 +67,7 @@ class Acquisition(eqx.Module):
                 projection of the image blurred by 100 mm.
             randoms_fraction: randoms / (trues + scatter + randoms). Randoms are uniform.
         """
-        parameter("counts", counts, zero_allowed=False)
+        parameter("counts", counts, "positive")
         image = parameter("The activity", image)
         fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
         for name, fraction in fractions.items():
@@ -99,8 +101,8 @@ class Acquisition(eqx.Module):
             raise InputError(
                 f"dead_time_loss must be at least 0 and below 1; got {dead_time_loss}."
             )
-        parameter("The multiple of the time", time, zero_allowed=False)
-        parameter("The multiple of the activity", activity, zero_allowed=False)
+        parameter("The multiple of the time", time, "positive")
+        parameter("The multiple of the activity", activity, "positive")
         gain = time * activity * (1 - dead_time_loss) ** (activity - 1)
         scatter, randoms = jnp.maximum(self.additive - self.randoms, 0), self.randoms * activity
         return Acquisition(

@@ -1,49 +1,19 @@
 """What every imaging system provides."""
 
 import abc
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import as_floats
 from ..records import InputError
 
 __all__ = ["Subsets", "System", "Tomograph"]
-
-
-def is_traced(value: Any) -> bool:
-    """Whether any leaf is a tracer, whose value cannot be checked."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))  # pyright: ignore[reportAttributeAccessIssue]
-
-
-def as_floats(value: ArrayLike) -> Array:
-    """An array of the default float type, with no compilation for a concrete value."""
-    if isinstance(value, jax.Array) or is_traced(value):
-        return jnp.asarray(value, float)
-    return jax.device_put(np.asarray(value, jax.dtypes.canonicalize_dtype(float)))
-
-
-def parameter(name: str, value: ArrayLike, *, zero_allowed: bool = True) -> Array:
-    """A physical quantity as an array leaf. Unless traced, it must be finite and not negative."""
-    if not is_traced(value):
-        values = np.asarray(value, float)
-        bad = ~np.isfinite(values) | (values < 0 if zero_allowed else values <= 0)
-        if bad.any():
-            needed = "at least 0" if zero_allowed else "above 0"
-            raise InputError(f"{name} must be finite and {needed}; got {values[bad].flat[0]:g}.")
-    return as_floats(value)
-
-
-def whole_number(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
-    """A count as an int, checked against its limits."""
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        limits = f"at least {least}" if np.isinf(most) else f"from {least} to {most:,.0f}"
-        raise InputError(f"{name} must be a whole number, {limits}; got {value}.")
-    return int(value)
 
 
 def over_batch(
@@ -131,3 +101,12 @@ class Tomograph(System):
     @abc.abstractmethod
     def geometric(self) -> "Tomograph":
         """The same geometry with no blur, attenuation or sensitivity: line integrals alone."""
+
+    @abc.abstractmethod
+    def unblurred(self) -> "Tomograph":
+        """The same system with no blur, as a reconstruction with no resolution model assumes."""
+
+    def _with(self, **fields: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import as_floats, is_traced
+from ..checks import parameter
 from ..records import InputError
-from .base import as_floats, is_traced, parameter
 
 __all__ = ["POSITRON_RANGE_MM", "Blur", "GaussianBlur", "PETBlur"]
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..objects.parameters import known, physical, require
+from ..arrays import is_traced, known
+from ..checks import parameter, require
 from ..objects.sources import Source, normal_density, normal_shares, to_normal
 from ..records import InputError
-from .base import is_traced
 from .blur import FWHM_PER_SIGMA
 from .collimator import Collimator
 from .listmode import ListModeSystem, Rule
@@ -47,11 +47,11 @@ class PlanarCamera(ListModeSystem):
         optics_sigma_mm: ArrayLike = 0.0,
         detector_sigma_mm: ArrayLike = 0.0,
     ) -> None:
-        self.side_mm = physical("side_mm", side_mm)
-        self.time_s = physical("time_s", time_s, "non-negative")
-        self.sensitivity = physical("sensitivity", sensitivity, "non-negative")
-        self.optics_sigma_mm = physical("optics_sigma_mm", optics_sigma_mm, "non-negative")
-        self.detector_sigma_mm = physical("detector_sigma_mm", detector_sigma_mm, "non-negative")
+        self.side_mm = parameter("side_mm", side_mm, "positive", scalar=True)
+        self.time_s = parameter("time_s", time_s, scalar=True)
+        self.sensitivity = parameter("sensitivity", sensitivity, scalar=True)
+        self.optics_sigma_mm = parameter("optics_sigma_mm", optics_sigma_mm, scalar=True)
+        self.detector_sigma_mm = parameter("detector_sigma_mm", detector_sigma_mm, scalar=True)
 
     @classmethod
     def with_aperture(
@@ -64,11 +64,14 @@ class PlanarCamera(ListModeSystem):
         detector_sigma_mm: ArrayLike = 0.0,
     ) -> "PlanarCamera":
         """A Gaussian aperture: it blurs by its width, and collects in proportion to its area."""
-        aperture = physical("aperture_sigma_mm", aperture_sigma_mm, "non-negative")
+        aperture = parameter("aperture_sigma_mm", aperture_sigma_mm, scalar=True)
         return cls(
             side_mm,
             time_s,
-            sensitivity=physical("sensitivity_at_1_mm", sensitivity_at_1_mm) * aperture**2,
+            sensitivity=parameter(
+                "sensitivity_at_1_mm", sensitivity_at_1_mm, "positive", scalar=True
+            )
+            * aperture**2,
             optics_sigma_mm=aperture,
             detector_sigma_mm=detector_sigma_mm,
         )
@@ -78,7 +81,7 @@ class PlanarCamera(ListModeSystem):
         cls, side_mm: ArrayLike, time_s: ArrayLike, collimator: Collimator, distance_mm: ArrayLike
     ) -> "PlanarCamera":
         """A parallel-hole collimator whose face is `distance_mm` from the source, in air."""
-        distance = physical("distance_mm", distance_mm, "non-negative")
+        distance = parameter("distance_mm", distance_mm, scalar=True)
         geometric = jnp.sqrt(collimator.fwhm_mm(distance) ** 2 - collimator.intrinsic_fwhm_mm**2)
         return cls(
             side_mm,
@@ -176,21 +179,21 @@ class SpectralCamera(ListModeSystem):
         shares = {"scatter_fraction": scatter_fraction, "energy_resolution": energy_resolution}
         self.scatter_fraction, self.energy_resolution = (
             require(
-                physical(name, value, sign) <= 1,
-                physical(name, value, sign),
+                parameter(name, value, sign, scalar=True) <= 1,
+                parameter(name, value, sign, scalar=True),
                 f"{name} is a share, at most 1, not a percentage; got {value}.",
             )
             for (name, value), sign in zip(
                 shares.items(), ("non-negative", "positive"), strict=True
             )
         )
-        self.scatter_sigma_mm = physical("scatter_sigma_mm", scatter_sigma_mm, "non-negative")
-        self.photopeak_kev = physical("photopeak_kev", photopeak_kev)
-        self.half_life_s = physical("half_life_s", half_life_s)
+        self.scatter_sigma_mm = parameter("scatter_sigma_mm", scatter_sigma_mm, scalar=True)
+        self.photopeak_kev = parameter("photopeak_kev", photopeak_kev, "positive", scalar=True)
+        self.half_life_s = parameter("half_life_s", half_life_s, "positive", scalar=True)
         window_kev = (
             (0.6 * photopeak_kev, 1.2 * photopeak_kev) if window_kev is None else window_kev
         )
-        window = physical("window_kev", window_kev, "non-negative", scalar=False)
+        window = parameter("window_kev", window_kev, "non-negative")
         message = f"window_kev must be a low and a higher energy; got {window_kev}."
         if window.shape != (2,):
             raise InputError(message)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ..arrays import is_traced
+from ..checks import parameter
 from ..records import InputError
-from .base import is_traced, parameter
 
 __all__ = ["Collimator"]
 
@@ -49,12 +50,12 @@ class Collimator(eqx.Module):
         given = hole_mm, length_mm, septa_mm, intrinsic_fwhm_mm, septal_attenuation_per_cm
         if any(map(np.ndim, given)):
             raise InputError(f"Each size of a collimator is one number; got {given}.")
-        self.hole_mm = parameter("hole_mm", hole_mm, zero_allowed=False)
-        self.length_mm = parameter("length_mm", length_mm, zero_allowed=False)
+        self.hole_mm = parameter("hole_mm", hole_mm, "positive")
+        self.length_mm = parameter("length_mm", length_mm, "positive")
         self.septa_mm = parameter("septa_mm", septa_mm)
         self.intrinsic_fwhm_mm = parameter("intrinsic_fwhm_mm", intrinsic_fwhm_mm)
         self.septal_attenuation_per_cm = parameter(
-            "septal_attenuation_per_cm", septal_attenuation_per_cm, zero_allowed=False
+            "septal_attenuation_per_cm", septal_attenuation_per_cm, "positive"
         )
         walls = hole_mm, length_mm, septa_mm, septal_attenuation_per_cm
         if not is_traced(walls):

@@ -6,7 +6,6 @@ axis, where the loop is vectorized.
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
+
+from ..batching.devices import cores
 
 # More terms in one fused loop spill registers; fewer pay more often for loading the sums.
 TERMS = 12
@@ -128,10 +129,6 @@ def _entry(values: Array, *indices: Array) -> Array:
     return values
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> Array:
     def add_terms(number: Array, step: Array, sums: Array) -> Array:
         indices = _entry(table.indices, number, step)
@@ -163,9 +160,9 @@ def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> 
 
     # XLA runs independent loops on separate cores. Splitting each step among them gains little,
     # because the sums then travel between the cores' caches.
-    blocks, cores = len(table.steps), _cores() // jax.local_device_count()
+    blocks, free = len(table.steps), cores() // jax.local_device_count()
     work = table.indices.size * zeros.size // table.indices.shape[2]
-    strands = max(1, min(cores, blocks, _MOST_STRANDS, work // _LEAST_WORK))
+    strands = max(1, min(free, blocks, _MOST_STRANDS, work // _LEAST_WORK))
     parts = np.array_split(np.arange(blocks, dtype=np.int32), strands)
     return jnp.concatenate([strand(part[0], len(part)) for part in parts])
 

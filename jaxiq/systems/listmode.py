@@ -14,10 +14,10 @@ from jax.extend.random import threefry_2x32
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy.special import roots_legendre
 
-from ..objects.parameters import check, known
+from ..arrays import as_floats, is_traced, known
+from ..objects.parameters import check
 from ..objects.sources import PixelSource, Source
 from ..records import InputError
-from .base import as_floats, is_traced
 from .events import EventList, capacity_for, padded
 from .poisson import poisson_counts
 

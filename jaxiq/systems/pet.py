@@ -1,6 +1,5 @@
 """A 2-D PET scanner."""
 
-import copy
 import math
 
 import equinox as eqx
@@ -9,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import is_traced
+from ..checks import parameter, whole_number
 from ..records import InputError
-from .base import Subsets, Tomograph, is_traced, parameter, split_views, whole_number
+from .base import Subsets, Tomograph, split_views
 from .blur import FWHM_PER_SIGMA, Blur
 from .layout import times
 from .rays import Rays, ray_matrix, subset_matrices
@@ -75,7 +76,7 @@ class PET2D(Tomograph):
         shape = (whole_number("shape", shape[0]), whole_number("shape", shape[1]))
         dy, dx = map(float, np.broadcast_to(pixel_mm, 2))
         bin_mm = min(dy, dx) if bin_mm is None else float(bin_mm)
-        parameter("pixel_mm and bin_mm", np.array([dy, dx, bin_mm]), zero_allowed=False)
+        parameter("pixel_mm and bin_mm", np.array([dy, dx, bin_mm]), "positive")
         diagonal = math.hypot(shape[0] * dy, shape[1] * dx)
         bins = math.ceil(diagonal / bin_mm) | 1 if bins is None else bins
         angles = max(shape) + max(shape) % 2 if angles is None else angles
@@ -102,7 +103,7 @@ class PET2D(Tomograph):
                 )
             self.transmission = _transmission(ray_matrix(rays), attenuation).reshape(angles, bins)
         if tof_fwhm_ps is not None:
-            self.tof_fwhm_ps = parameter("tof_fwhm_ps", tof_fwhm_ps, zero_allowed=False)
+            self.tof_fwhm_ps = parameter("tof_fwhm_ps", tof_fwhm_ps, "positive")
             nodes = _time_bins(diagonal, tof_fwhm_ps, tof_bins)
             rays = rays._replace(nodes=nodes, node_mm=diagonal / (nodes - 1))
         self.rays, self.matrix = rays, ray_matrix(rays)
@@ -185,11 +186,6 @@ class PET2D(Tomograph):
     def unblurred(self) -> "PET2D":
         """The same scanner with no resolution model."""
         return self.with_blur(None)
-
-    def _with(self, **fields: object) -> "PET2D":
-        changed = copy.copy(self)
-        vars(changed).update(fields)
-        return changed
 
 
 def _time_bins(diagonal_mm: float, fwhm_ps: ArrayLike, bins: int | None) -> int:

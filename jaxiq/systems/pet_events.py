@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..objects.parameters import physical, require
+from ..checks import parameter, require, whole_number
 from ..objects.sources import (
     GaussianSource,
     PixelSource,
@@ -22,7 +22,6 @@ from ..objects.sources import (
     to_normal,
 )
 from ..records import InputError
-from .base import whole_number
 from .blur import FWHM_PER_SIGMA
 from .listmode import ListModeSystem, Rule, in_chunks
 from .pet import MM_PER_PS
@@ -169,19 +168,23 @@ class ListModePET(ListModeSystem):
         attenuation_per_cm: PixelSource | None = None,
         samples_per_pixel: int = 1,
     ) -> None:
-        physical("radius_mm", radius_mm)
+        parameter("radius_mm", radius_mm, "positive", scalar=True)
         self.radius_mm = float(radius_mm)
         self.samples_per_pixel = whole_number("samples_per_pixel", samples_per_pixel, most=16)
-        self.time_s = physical("time_s", time_s, "non-negative")
-        self.blur_fwhm_mm = physical("blur_fwhm_mm", blur_fwhm_mm, "non-negative")
-        self.tof_fwhm_ps = None if tof_fwhm_ps is None else physical("tof_fwhm_ps", tof_fwhm_ps)
-        self.sensitivity = physical("sensitivity", sensitivity, "non-negative")
-        self.randoms_per_s = physical("randoms_per_s", randoms_per_s, "non-negative")
+        self.time_s = parameter("time_s", time_s, scalar=True)
+        self.blur_fwhm_mm = parameter("blur_fwhm_mm", blur_fwhm_mm, scalar=True)
+        self.tof_fwhm_ps = (
+            None
+            if tof_fwhm_ps is None
+            else parameter("tof_fwhm_ps", tof_fwhm_ps, "positive", scalar=True)
+        )
+        self.sensitivity = parameter("sensitivity", sensitivity, scalar=True)
+        self.randoms_per_s = parameter("randoms_per_s", randoms_per_s, scalar=True)
         self.transmission = None
         if attenuation_per_cm is not None:
             if not isinstance(attenuation_per_cm, PixelSource):
                 raise InputError("Give attenuation_per_cm as PixelSource(values, pixel_mm).")
-            physical("attenuation_per_cm", attenuation_per_cm.values, "non-negative", scalar=False)
+            parameter("attenuation_per_cm", attenuation_per_cm.values, "non-negative")
             offsets = jnp.linspace(-radius_mm, radius_mm, self.nodes[1] + 1)
             self.transmission = _transmission(attenuation_per_cm, offsets)
 

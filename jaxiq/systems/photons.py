@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..objects.probabilities import is_traced, known, namespace, scalar, whole_number
+from ..arrays import is_traced, known, namespace
+from ..checks import whole_number
+from ..objects.probabilities import scalar
 from ..records import InputError
 from .poisson import poisson_counts
 
@@ -55,8 +57,8 @@ class PhotonCounter(eqx.Module):
         self.photons = scalar(photons, "photons", 0)
         self.transmission = scalar(transmission, "transmission", 0, 1)
         self.law = law
-        self.trials = 0 if trials is None else whole_number(trials, "trials")
-        self.max_count = None if max_count is None else whole_number(max_count, "max_count")
+        self.trials = 0 if trials is None else whole_number("trials", trials)
+        self.max_count = None if max_count is None else whole_number("max_count", max_count)
 
     def mean(self, reflectance: Float[ArrayLike, "*shape"]) -> Any:
         """The mean count N_p ε x of each pixel, before any saturation."""
@@ -85,7 +87,7 @@ class PhotonCounter(eqx.Module):
         so wide that this column is below 1e-13.
         """
         if np.ndim(levels) == 0:
-            levels = np.linspace(0, 1, whole_number(levels, "levels"))
+            levels = np.linspace(0, 1, whole_number("levels", levels))
         if np.ndim(levels) != 1 or np.size(levels) == 0:
             raise InputError(f"The levels must be a list of reflectances; got {np.shape(levels)}.")
         mean = self.mean(levels)

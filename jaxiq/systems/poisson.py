@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .base import parameter
+from ..checks import parameter
 
 __all__ = ["poisson_counts"]
 

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from ..batching.loop import monte_carlo
+from ..checks import whole_number
 from ..objects.backgrounds import Background
 from ..objects.sources import Source
 from ..records import InputError
-from .base import whole_number
 from .events import MOST_EVENTS, EventList, capacity_for
 from .listmode import ListModeSystem, sample_count
 

@@ -31,7 +31,7 @@ from .gather import (
 __all__ = ["SparseMatrix"]
 
 _PARTS = len(Table._fields)
-# Operands: x (*shapes[0], ...), the matrix's table, then its transpose's. Result: (*shapes[1], ...).
+# Operands: x (*shapes[0], ...), the matrix's table, then its transpose's.
 _product = Primitive("sparse_product")
 Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 

@@ -1,6 +1,5 @@
 """A parallel-hole SPECT camera in 3-D."""
 
-import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -11,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ..arrays import is_traced
+from ..checks import parameter, whole_number
 from ..records import InputError
 from .acquisition import Acquisition
-from .base import Subsets, Tomograph, is_traced, parameter, whole_number
+from .base import Subsets, Tomograph
 from .blur import FWHM_PER_SIGMA, gaussian_taps
 from .collimator import Collimator
 from .orbit import Orbit, plane_depths, transmissions, view_matrices
@@ -148,8 +149,8 @@ class SPECT(Tomograph):
                 f"time_s must be one value or one for each of the {self.data_shape[0]} views; "
                 f"got the shape {time.shape}."
             )
-        share = parameter("photons_per_decay", photons_per_decay, zero_allowed=False)
-        share = share * parameter("efficiency", efficiency, zero_allowed=False)
+        share = parameter("photons_per_decay", photons_per_decay, "positive")
+        share = share * parameter("efficiency", efficiency, "positive")
         scale = time * (share * math.prod(self.spacing_mm) / 1000)
         return Acquisition(self, scale[:, None, None] if time.ndim else scale, additive)
 
@@ -224,11 +225,6 @@ class SPECT(Tomograph):
     def geometric(self) -> "SPECT":
         return self.unblurred()._with(collimator=None, transmission=None)
 
-    def _with(self, **fields: object) -> "SPECT":
-        changed = copy.copy(self)
-        vars(changed).update(fields)
-        return changed
-
 
 @eqx.filter_jit
 def _blurs(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> Blurs:
@@ -262,7 +258,7 @@ def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ..
         raise InputError(
             f"{name} must be one value, or {count}: one for each {each}; got {lengths.size}."
         )
-    parameter(name, lengths, zero_allowed=False)
+    parameter(name, lengths, "positive")
     return tuple(np.broadcast_to(lengths, count).tolist())
 
 

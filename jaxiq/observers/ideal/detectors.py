@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from ...checks import parameter
 from ...objects.sources import Source, pixel_edges
 from ...records import InputError
 from ...systems.acquisition import Acquisition, as_acquisition
-from ...systems.base import System, parameter
+from ...systems.base import System
 from ...systems.cameras import PlanarCamera
 from ...systems.events import EventList
 from ...systems.listmode import ListModeSystem
@@ -185,4 +186,4 @@ def detector_for(system: Any, noise_sd: ArrayLike | None) -> Detector:
         return BinDetector(acquisition, None, shape)
     if np.shape(noise_sd) not in ((), shape):
         raise InputError(f"noise_sd must be one number or {shape}; got {np.shape(noise_sd)}.")
-    return BinDetector(acquisition, parameter("noise_sd", noise_sd, zero_allowed=False), shape)
+    return BinDetector(acquisition, parameter("noise_sd", noise_sd, "positive"), shape)

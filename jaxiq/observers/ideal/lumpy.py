@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from scipy.special import pdtr
 
+from ...arrays import as_floats
 from ...objects.backgrounds import LumpyBackground
 from ...objects.sources import GaussianSource, Source, pixel_edges
 from ...records import InputError
-from ...systems.base import as_floats
 from ...systems.events import EventList
 from .detectors import Detector, ListDetector, Scene, as_source
 from .fits import GaussianFit

@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro.diagnostics import split_gelman_rubin
 
 from ...batching.loop import monte_carlo
+from ...checks import parameter, whole_number
 from ...objects.backgrounds import GaussianField, LumpyBackground
-from ...objects.parameters import physical
 from ...objects.sources import Source
 from ...records import Estimate, InputError
 from ...systems.acquisition import Acquisition
-from ...systems.base import System, whole_number
+from ...systems.base import System
 from ...systems.listmode import ListModeSystem
 from .detectors import Detector, ListDetector, Scene, detector_for
 from .ladder import MOST_BLOCKS, Budget, Run
@@ -146,9 +146,7 @@ def _judge(runs: Run, budget: Budget) -> dict[str, np.ndarray]:
 
 def as_scene(signal: Source | ArrayLike) -> Scene:
     """A source as it is, or a checked image."""
-    return (
-        signal if isinstance(signal, Source) else physical("signal", signal, "real", scalar=False)
-    )
+    return signal if isinstance(signal, Source) else parameter("signal", signal, "real")
 
 
 def check_background(background: Any) -> None:

@@ -14,11 +14,11 @@ from scipy.special import expit
 from scipy.stats import beta
 
 from ...batching.loop import monte_carlo
+from ...checks import whole_number
 from ...objects.backgrounds import Background
 from ...objects.sources import Source
 from ...records import Estimate, InputError
 from ...roc.areas import auc
-from ...systems.base import whole_number
 from ...systems.simulation import sample_lists
 from .detectors import BinDetector, Detector, ListDetector, Scene, as_source, detector_for
 from .observer import (

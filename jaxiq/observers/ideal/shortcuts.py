@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array
 from scipy.special import roots_legendre
 
+from ...arrays import as_floats
 from ...objects.backgrounds import LumpyBackground
 from ...objects.sources import GaussianSource, pixel_edges
-from ...systems.base import as_floats
 from ...systems.cameras import PlanarCamera
 from ...systems.events import EventList
 from .detectors import BinDetector, Detector, Scene

@@ -1,0 +1,42 @@
+"""NumPy for plain values and JAX for traced ones, so that each formula is written once.
+
+Plain values then need neither JAX nor a compilation, and the same code has gradients.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether a JAX transformation is following any leaf of these."""
+    jax = sys.modules.get("jax")
+    return bool(jax) and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def namespace(*values: Any) -> Any:
+    """`jax.numpy` if any of these is traced, and else `numpy`."""
+    return sys.modules["jax.numpy"] if is_traced(*values) else np
+
+
+def known(value: Any) -> np.ndarray | None:
+    """The float64 values, which `jax.grad` leaves known, or None under `jit` and `vmap`."""
+    if is_traced(value):
+        value = sys.modules["jax"].lax.stop_gradient(namespace(value).asarray(value))
+    return None if is_traced(value) else np.asarray(value, np.float64)
+
+
+def as_floats(value: Any) -> Any:
+    """A JAX array of the default float type, with no compilation for a plain value."""
+    import jax
+
+    if isinstance(value, jax.Array) or is_traced(value):
+        return jax.numpy.asarray(value, float)
+    return jax.device_put(np.asarray(value, jax.dtypes.canonicalize_dtype(float)))
+
+
+def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> Any:
+    """`top / bottom`, or `otherwise` where the bottom is 0, with finite gradients."""
+    xp = namespace(top, bottom)
+    return xp.where(bottom != 0, top / xp.where(bottom != 0, bottom, 1), otherwise)

@@ -1,0 +1,49 @@
+"""Checks of input, which raise on known values and step aside for traced ones."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from .arrays import as_floats, is_traced, known, namespace
+from .records import InputError
+
+_NEEDED = {"positive": " and above 0", "non-negative": " and at least 0", "real": ""}
+
+
+def parameter(
+    name: str,
+    value: Any,
+    sign: Literal["positive", "non-negative", "real"] = "non-negative",
+    *,
+    scalar: bool = False,
+) -> Any:
+    """A finite physical quantity, as a JAX array that can be a leaf of a module."""
+    if not is_traced(value):
+        values = np.asarray(value)
+        right = {"positive": np.greater, "non-negative": np.greater_equal}.get(sign)
+        wrong = values[~(np.isfinite(values) & (right(values, 0) if right else True))]
+        if wrong.size:
+            raise InputError(f"{name} must be finite{_NEEDED[sign]}; got {wrong[0]:g}.")
+    array = as_floats(value)
+    if scalar and array.ndim:
+        raise InputError(f"{name} must be one number; got an array of shape {array.shape}.")
+    return array
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
+    """A count as an int, checked against its limits. A float such as 1e6 will do."""
+    number = known(value)
+    fits = number is not None and not number.ndim and np.isfinite(number)
+    if not (fits and least <= value <= most and value % 1 == 0):
+        limits = f"of at least {least}" if np.isinf(most) else f"from {least} to {most:,.0f}"
+        raise InputError(f"{name} must be a whole number {limits}; got {value}.")
+    return int(value)
+
+
+def require(condition: Any, value: Any, message: str) -> Any:
+    """`value` if `condition` holds. If not, an `InputError`, or NaN while tracing."""
+    if is_traced(condition):
+        return value * namespace(condition).where(condition, 1.0, np.nan)
+    if not np.all(condition):
+        raise InputError(message)
+    return value
