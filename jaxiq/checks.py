@@ -40,10 +40,17 @@ def whole_number(name: str, value: Any, least: int = 1, most: float = np.inf) ->
     return int(value)
 
 
+def check(condition: Any, message: str) -> bool:
+    """Raise an `InputError` unless `condition` holds. False if it is traced, and so unchecked."""
+    if is_traced(condition):
+        return False
+    if not np.all(np.asarray(condition)):
+        raise InputError(message)
+    return True
+
+
 def require(condition: Any, value: Any, message: str) -> Any:
     """`value` if `condition` holds. If not, an `InputError`, or NaN while tracing."""
-    if is_traced(condition):
-        return value * namespace(condition).where(condition, 1.0, np.nan)
-    if not np.all(condition):
-        raise InputError(message)
-    return value
+    if check(condition, message):
+        return value
+    return value * namespace(condition).where(condition, 1.0, np.nan)

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..checks import check
 from ..objects.backgrounds import Background
-from ..objects.parameters import check
 from ..objects.sources import Source
 from ..systems.binning import Bins, Cells, Edges, bin_edges
 from ..systems.events import EventList

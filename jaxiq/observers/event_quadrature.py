@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..arrays import known
-from ..checks import parameter, require
-from ..objects.parameters import check
+from ..checks import check, parameter, require
 from ..objects.sources import Source
 from ..records import InputError
 from ..systems.binning import MOST_CELLS, Cells, Edges, cell_nodes

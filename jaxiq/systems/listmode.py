@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy.special import roots_legendre
 
 from ..arrays import as_floats, is_traced, known
-from ..objects.parameters import check
+from ..checks import check
 from ..objects.sources import PixelSource, Source
 from ..records import InputError
 from .events import EventList, capacity_for, padded

@@ -1,4 +1,3 @@
-import contextlib
 import tracemalloc
 
 import numpy as np
@@ -154,15 +153,14 @@ def test_any_header_gives_an_image_or_a_plain_error(write_interfile, examples):
         content = path.read_bytes()
         path.write_bytes(content[:place] + noise + content[place + len(noise) :])
         for reader, field in ((read_stack, "values"), (read_projections, "counts")):
-            tracemalloc.reset_peak()
-            before = tracemalloc.get_traced_memory()[0]
+            tracemalloc.start()
             try:
                 assert np.isfinite(getattr(reader(path), field)).all()
             except InputError as error:
                 assert error.__cause__ is None
-            assert tracemalloc.get_traced_memory()[1] - before < 2**24
+            finally:
+                peak = tracemalloc.get_traced_memory()[1]
+                tracemalloc.stop()
+            assert peak < 2**24
 
-    with contextlib.ExitStack() as stack:
-        tracemalloc.start()
-        stack.callback(tracemalloc.stop)
-        check()
+    check()
