@@ -58,7 +58,10 @@ def _bound(name: str, prefix: PyTree, tree: PyTree, default: float) -> np.ndarra
 
 
 class Space:
-    """The allowed parameters. In its vectors each entry is of order 1, whatever its units."""
+    """The allowed parameters. In its vectors each entry is of order 1, whatever its units.
+
+    `peers` holds, for each entry, the number of entries in its array or budget.
+    """
 
     def __init__(self, start: PyTree, lower: PyTree, upper: PyTree, budget: PyTree) -> None:
         varied, self._fixed = _split(start)
@@ -75,7 +78,8 @@ class Space:
         ):
             raise InputError("The start must be finite and within its bounds.")
 
-        self._scale, self._budgets, done = np.ones(first.size), [], 0
+        self._scale, self.peers = np.ones((2, first.size))
+        self._budgets, done = [], 0
         for total, count in _parts("budget", budget, varied):
             own, done = edges[done : done + count + 1], done + count
             # The entries that share a budget have one unit, and so one scale.
@@ -93,6 +97,7 @@ class Space:
                         )
                     sizes = [abs(total) / first[part].size or max(sizes)]
                 self._scale[part] = scale = max(sizes) or 1.0
+                self.peers[part] = first[part].size
                 self._budgets += [] if total is None else [(part, float(total) / scale)]
         self._low, self._high = low / self._scale, high / self._scale
         self.start = self.project(first / self._scale)

@@ -147,16 +147,18 @@ class _Search:
     def climb(self, point: _Point, steps: int, tolerance: float) -> tuple[_Point, bool]:
         """Projected L-BFGS. Returns where it ended, and whether it converged."""
         space, state, size = self.space, None, abs(point.height) or 1.0
+        # One of an array's n entries bends the objective about 1/n as much as all of them do.
+        unit = np.sqrt(space.peers)
         while self.steepness(point) > tolerance * abs(point.height):
             if len(self.path) > steps:
                 return point, False
-            fresh, vector = state is None, as_floats(point.vector)
-            uphill = space.tangent(point.vector, point.slope) / size
+            fresh, vector = state is None, as_floats(point.vector / unit)
+            uphill = space.tangent(point.vector, point.slope) * unit / size
             state = _quasi_newton_start(vector) if fresh else state
             downhill, state = _quasi_newton(as_floats(-uphill), state, vector)
-            direction = -np.asarray(downhill, float)
+            direction = unit * (uphill if fresh else -np.asarray(downhill, float))
             if fresh:
-                direction = 0.3 * uphill / abs(uphill / point.reach).max()
+                direction *= 0.3 / abs(direction / point.reach).max()
             # Entries that press on a bound stay on it, or a budget's shift would lift them off.
             found = self._line_search(space.holding(point.vector, uphill == 0), point, direction)
             if found is None and fresh:
