@@ -34,7 +34,6 @@ _METHODS = {
     "absent-posterior": "HMC on the signal-absent posterior (eq. 22): biased for strong signals",
 }
 _GROWTH = 4
-_MOST_R_HAT = 1.25
 _FULL = "the lump slots ran out"
 # Quick data sets go to a CPU core this many at a time, which evens out their lengths.
 _QUICK_BATCH = 16
@@ -121,7 +120,8 @@ def _r_hat(runs: Run) -> np.ndarray:
 def _judge(runs: Run, budget: Budget) -> dict[str, np.ndarray]:
     """Each data set's value, error and failed checks."""
     r_hat = _r_hat(runs)
-    apart = ~(r_hat < _MOST_R_HAT)
+    # R-hat sees one draw a block, so it is noisy after a short run.
+    apart = ~(r_hat < np.maximum(1.2, 1 + 3 / runs.blocks))
     # Chains that disagree do not average out: any one of them may be the right one.
     error = np.where(apart, np.maximum(runs.error, runs.scatter / 3), runs.error)
     imprecise = ~(error <= np.asarray(budget.allowed(runs.log_ratio)))
@@ -192,7 +192,7 @@ def ideal_log_ratio(
         data: one data set or a batch: lists as `system.events` takes them, or (sets, *data_shape).
         noise_sd: the deviation of white Gaussian noise in the bins, in the data's units: one
             number, or one for each bin. Without it the data are Poisson counts.
-        tolerance: the standard error wanted in log Λ; by default 0.02 for lists and 0.05 for
+        tolerance: the standard error wanted in log Λ; by default 0.015 for lists and 0.05 for
             bins. Beyond |log Λ| = 10 it grows in proportion.
         rounds: the most that a data set gets.
         method: "absent-posterior" is Caucci and Barrett's eq. 22, which is biased when the
@@ -202,7 +202,7 @@ def ideal_log_ratio(
         raise InputError(f"method must be {' or '.join(map(repr, _METHODS))}; got {method!r}.")
     detector = detector_for(system, noise_sd)
     if tolerance is None:
-        tolerance = 0.02 if isinstance(detector, ListDetector) else 0.05
+        tolerance = 0.015 if isinstance(detector, ListDetector) else 0.05
     if not 0 < tolerance < np.inf:
         raise InputError(f"tolerance must be above 0; got {tolerance}.")
     rounds = whole_number("rounds", rounds, most=6)

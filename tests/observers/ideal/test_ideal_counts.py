@@ -126,6 +126,7 @@ def test_the_errors_reported_for_fresh_lists_fit_those_made(density, time_s):
     assert 0.65 < np.sqrt(np.mean(scaled**2)) < 1.4 and abs(scaled.mean()) < 0.6
 
 
+@pytest.mark.validate
 def test_few_counts_through_a_scanner_with_randoms_match_the_exact_sum():
     scanner = Acquisition(PET2D((8, 10), 4.0, angles=4), scale=1.2e-3, additive=0.02)
     signal = np.asarray(SIGNAL.render((8, 10), 4.0))
@@ -148,8 +149,8 @@ def test_the_guide_is_close_to_the_exact_likelihood(binned):
     events = np.random.default_rng(1).normal((3, -5), 5, (400, 2)).clip(-15, 15)
     system, data = camera, camera.events(events)
     if binned:
-        system = PixelatedCamera(camera, (40, 40), 1.0)
-        data = np.float32(np.histogram2d(*events.T[::-1], 40, [[-15, 15]] * 2)[0])
+        system = PixelatedCamera(camera, (64, 64), 1.0)
+        data = np.float32(np.histogram2d(*events.T[::-1], 64, [[-15, 15]] * 2)[0])
     sampler = lump_sampler(detector_for(system, None), LUMPS, SIGNAL, data, 0.05)
     centres = np.float32(np.random.default_rng(2).normal(0, 5, (2, 3, 4)))
     exact, guide = eqx.filter_jit(

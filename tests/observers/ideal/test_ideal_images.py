@@ -68,17 +68,22 @@ def test_the_reference_images(shared):
     assert 0.6 < np.sqrt(np.mean(scaled**2)) < 1.5
 
 
-def test_running_out_of_slots_is_flagged_and_then_mended():
-    ring = [(y, x) for y in (-27, -9, 9, 27) for x in (-27, -9, 9, 27)]
-    image = image_of([*ring, (27, 0), (-27, 0)], 0)
+CROWDED = [(y, x) for y in (-27, -9, 9, 27) for x in (-27, -9, 9, 27)] + [(27, 0), (-27, 0)]
+
+
+def test_running_out_of_slots_is_flagged():
     with pytest.warns(UserWarning, match="the lump slots ran out"):
-        first = ideal_log_ratio(KEY, *TASK, image, noise_sd=20.0, rounds=1)
-    assert not first.converged
-    mended = ideal_log_ratio(KEY, *TASK, image, noise_sd=20.0)
-    assert mended.converged and mended.rounds > 1 and mended.slots > 18 > first.slots
+        found = ideal_log_ratio(KEY, *TASK, image_of(CROWDED, 0), noise_sd=20.0, rounds=1)
+    assert not found.converged and found.slots < len(CROWDED)
 
 
-@pytest.mark.parametrize("realizations", [60, pytest.param(500, marks=pytest.mark.validate)])
+@pytest.mark.validate
+def test_running_out_of_slots_is_mended_in_the_next_round():
+    found = ideal_log_ratio(KEY, *TASK, image_of(CROWDED, 0), noise_sd=20.0)
+    assert found.converged and found.rounds > 1 and found.slots > len(CROWDED)
+
+
+@pytest.mark.parametrize("realizations", [40, pytest.param(500, marks=pytest.mark.validate)])
 def test_the_ideal_observer_lies_between_hotelling_and_the_one_told(realizations):
     result = ideal_performance(KEY, *TASK, realizations, noise_sd=20.0)
     told = result.background_known

@@ -29,7 +29,7 @@ def gaussian_task(system, mean, covariance, pattern, known_snr2, count):
     matrix = matrix.reshape(size, -1).T
     signal = pattern * np.sqrt(known_snr2) / np.linalg.norm(matrix @ pattern.ravel())
     change, total = matrix @ signal.ravel(), matrix @ covariance @ matrix.T + np.eye(len(matrix))
-    data = random.multivariate_normal(0 * change, total, count)
+    data = random.multivariate_normal(0 * change, (total + total.T) / 2, count)
     data[1::2] += change
     exact = (data - change / 2) @ np.linalg.solve(total, change)
     return signal, (data + mean * matrix.sum(1)).reshape(count, *system.data_shape), exact
