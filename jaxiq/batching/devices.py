@@ -13,18 +13,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..records import InputError
+from .lanes import WIDEST_LANE, cores, even_width, lanes, start_on_lanes
 
 __all__ = ["use_all_cores"]
 
 _CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
-_WIDEST_ON_CPU, _WIDEST_ON_GPU, _WIDEST_UNMEASURED = 208, 4096, 512
-_LANES, _FEW = 8, 32
+_WIDEST_ON_GPU, _WIDEST_UNMEASURED = 4096, 512
 _SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def use_all_cores() -> None:
@@ -69,31 +64,30 @@ def _bytes(tree: PyTree) -> int:
 def plan(
     share: int, batch_size: int | None, bytes_each: float, shared: PyTree, label: str
 ) -> tuple[tuple[Any, ...], int]:
-    """The devices to use, and the cases that each runs at once, for this process's `share`."""
+    """The devices to use, and the cases that each runs at once, for this process's `share`.
+
+    A single CPU device is listed once for each core that it runs on.
+    """
     devices, common, each = jax.local_devices(), _bytes(shared), max(bytes_each, 1)
     on_cpu = devices[0].platform == "cpu"
     limit = None if on_cpu else (devices[0].memory_stats() or {}).get("bytes_limit")
     memory = limit or host_memory()
     check_fits(common + each, memory, f"Each of the {label} needs")
     if on_cpu:
+        devices = devices * min(lanes(), share)
         # CPU devices share one memory, and a narrow batch stays in the caches.
         devices = devices[: max(1, int(memory / 2 // (common + each)))]
         room = (memory / len(devices) - common) / 2
         modest = max(_CPU_BYTES / len(devices), _LEAST_CPU_BYTES_EACH)
-        widest = min(modest // each, _WIDEST_ON_CPU)
-        widest -= widest % _LANES if widest > _FEW else 0
+        widest = min(modest // each, WIDEST_LANE)
+        widest -= widest % 8 if widest > 32 else 0
     else:
         room = (memory - common) / 2
         widest = _WIDEST_ON_GPU if bytes_each else _WIDEST_UNMEASURED
     widest = max(1, int(min(batch_size or widest, room // each)))
-    share = -(-share // len(devices))
-    batches = -(-share // widest)
-    size = -(-share // batches)
-    # Kernels vectorize over the batch, so 104 cases take less time than 100.
-    return tuple(devices), min(size + -size % _LANES, widest) if size > _FEW else size
+    return tuple(devices), even_width(-(-share // len(devices)), widest)
 
 
-@eqx.filter_jit
 def _run_batch(
     function: Callable,
     key: PRNGKeyArray,
@@ -123,17 +117,20 @@ def _run_batch(
 
 def launcher(
     function: Callable, key: PRNGKeyArray, cases: tuple, shared: tuple, devices: tuple[Any, ...]
-) -> Callable[[np.ndarray], PyTree]:
-    """A function that starts the cases of given indices on the devices, and does not wait."""
+) -> Callable[[np.ndarray], list[PyTree]]:
+    """A function that starts the cases of given indices, and returns their outputs in parts."""
     mesh = None
-    if len(devices) > 1:
+    if len(set(devices)) > 1:
         mesh = Mesh(np.array(devices), ("cases",))
         arrays, rest = eqx.partition((function, key, shared), eqx.is_array)
         arrays = jax.device_put(arrays, NamedSharding(mesh, _WHOLE))
         function, key, shared = eqx.combine(arrays, rest)
 
-    def launch(indices: np.ndarray) -> PyTree:
-        batch = jax.tree.map(lambda leaf: leaf[indices], cases)
-        return _run_batch(function, key, shared, mesh, indices, batch)
+    def call(indices: np.ndarray) -> tuple:
+        return function, key, shared, mesh, indices, jax.tree.map(lambda leaf: leaf[indices], cases)
+
+    def launch(indices: np.ndarray) -> list[PyTree]:
+        parts = np.split(indices, len(devices) if mesh is None else 1)
+        return start_on_lanes(_run_batch, [call(part) for part in parts])
 
     return launch

@@ -86,7 +86,7 @@ def monte_carlo(
         for start in range(tally.done, count, width * processes):
             stop = min(start + width * processes, count)
             kept = max(count - start - place * width, 1)
-            outputs = jax.tree.map(lambda leaf, kept=kept: np.asarray(leaf)[:kept], running)
+            outputs = jax.tree.map(lambda *parts, kept=kept: np.concatenate(parts)[:kept], *running)
             running = launch(batch(stop)) if stop < count else None
             first = structure is None
             result = finish(batch(start)[:kept], outputs) if finish else outputs

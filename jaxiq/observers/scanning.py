@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
 from ..arrays import is_traced
-from ..batching.devices import cores
+from ..batching.lanes import cores
 from ..records import InputError
 
 __all__ = ["Finding", "localized", "scan"]

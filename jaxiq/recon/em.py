@@ -12,6 +12,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ..arrays import is_traced
+from ..batching.lanes import WIDEST_LANE, across_cores
 from ..checks import parameter, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
@@ -144,7 +145,7 @@ class EM(eqx.Module):
 
     def __call__(self, data: ArrayLike) -> Array:
         """The image after the last iteration."""
-        return _last(self, parameter("Counts", data))
+        return self._over(_last, (self,), data)
 
     def trace(
         self, data: ArrayLike, readout: Callable | None = None, per_iteration: PyTree = None
@@ -154,7 +155,14 @@ class EM(eqx.Module):
         With `readout`, `readout(image)` is kept in place of each image. With `per_iteration`
         too, a pytree of (iterations, ...) arrays, it is `readout(image, per_iteration[k])`.
         """
-        return _every(self, parameter("Counts", data), readout, per_iteration)
+        return self._over(_every, (self, readout, per_iteration), data)
+
+    def _over(self, function: Callable, operands: tuple, data: ArrayLike) -> Any:
+        system = self.model.system
+        # A volume's slices already fill the projector's vectors.
+        widest = WIDEST_LANE if len(system.shape) < 3 else 1
+        rank = len(system.data_shape)
+        return across_cores(function, operands, parameter("Counts", data), rank, widest)
 
     def steps(self) -> Steps:
         """The reconstruction of one data set, taken apart."""
@@ -186,7 +194,7 @@ class EM(eqx.Module):
         def start(data: Array) -> tuple[Array, Array]:
             level = data.sum() * reciprocal(total.sum())
             image = jnp.where(total > 0, stop_gradient(level) if frozen else level, 0)
-            return image, times(arranged(data), 1.0)  # moves a batch last, once for all steps
+            return image, arranged(data)
 
         def update(
             image: Array, system: System, counts: Array, sensitivity: Array, *affine: Array
@@ -209,7 +217,6 @@ class EM(eqx.Module):
         return Steps(start, step, finish)
 
 
-@eqx.filter_jit
 def _last(em: EM, data: Array) -> Array:
     start, step, finish = em.steps()
 
@@ -220,8 +227,7 @@ def _last(em: EM, data: Array) -> Array:
     return over_batch(one, data, em.model.system.data_shape, "data")
 
 
-@eqx.filter_jit
-def _every(em: EM, data: Array, readout: Callable | None, per_iteration: PyTree) -> Any:
+def _every(em: EM, readout: Callable | None, per_iteration: PyTree, data: Array) -> Any:
     def score(image: Array, item: PyTree) -> Any:
         if readout is None:
             return image

@@ -11,6 +11,7 @@ import scipy.fft
 from jaxtyping import Array, ArrayLike, Float
 
 from ..arrays import as_floats, is_traced
+from ..batching.lanes import across_cores
 from ..checks import parameter
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
@@ -156,9 +157,12 @@ class FBP(eqx.Module):
             views = jnp.einsum("kz,kab->azb", cosines, views, precision="highest")
         return self.geometry.backproject(views) * self.image_gain
 
-    @eqx.filter_jit
     def __call__(self, data: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
-        data, shape = as_floats(data), self.geometry.shape
+        widest = _batch_size(2**20, self.geometry.shape)
+        return across_cores(FBP._over_batch, (self,), as_floats(data), len(self.data_shape), widest)
+
+    def _over_batch(self, data: Array) -> Array:
+        shape = self.geometry.shape
         leading = data.shape[: data.ndim - len(self.data_shape)]
         count = math.prod(leading)
         size = _batch_size(count, shape)

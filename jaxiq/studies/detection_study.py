@@ -1,6 +1,6 @@
 """The main job: how well each reconstruction, at each iteration, shows a lesion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,12 +8,15 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
+from ..batching.lanes import lanes
 from ..checks import parameter, whole_number
 from ..observers.channels import Channels, SquareChannels
+from ..recon.steps import iterations_of
 from ..records import InputError
 from .findings import Study, Sweep
 from .known_location import EXTRA_TEMPLATES, fixed_templates, score_known_location
-from .noise_free import noise_free
+from .noise_free import NoiseFree, noise_free
+from .rated import score_paper_protocol, score_search, search_region
 from .recipes import WITH_AND_WITHOUT_MODEL, Reconstructions, by_name
 from .simulation import Source
 from .task import Task
@@ -23,6 +26,7 @@ __all__ = ["study", "sweep"]
 # Beyond this, float32's rounding in a reconstruction is no longer far below the photon noise.
 _MOST_COUNTS = 1e11
 _MOST_REALIZATIONS = 10**7
+_MOST_AT_ONCE = 2
 
 
 def channel_templates(task: Task, channels: Channels | ArrayLike | None) -> np.ndarray:
@@ -81,36 +85,31 @@ def study(
     if not change.any():
         raise InputError("The lesion changes no count: it lies outside what the system sees.")
     _check_background(source, key)
+    region = None if search is None else search_region(task, search)
 
     fixed = fixed_templates(task, templates)
     noisy = np.random.default_rng(seed).poisson(np.maximum(mean + change, 0)).astype(mean.dtype)
-    # Compiling takes most of this step's time, and much of it runs on one core.
-    with ThreadPoolExecutor(2) as pool:
-        cleans = list(pool.map(lambda f: noise_free(f, mean, change, noisy, fixed), named.values()))
+    double, workers = jax.config.jax_enable_x64, min(lanes(), len(named), _MOST_AT_ONCE)  # pyright: ignore[reportAttributeAccessIssue]
 
-    curves, quality = {}, {}
-    for (name, function), clean in zip(named.items(), cleans, strict=True):
-        run = key, realizations
-        curves[name], quality[name] = score_known_location(
-            task, source, function, clean, fixed, *run, internal_noise
-        )
-        if search is not None or paper_protocol:
-            from . import rated
+    def prepare(function: Callable) -> NoiseFree:
+        with jax.enable_x64(double):
+            return noise_free(function, mean, change, noisy, fixed, workers > 1)
 
-            if search is not None:
-                region = (
-                    np.asarray(search, bool)
-                    if np.ndim(search)
-                    else rated.like_tissue(task, float(search))
-                )
-                curves[name]["search"] = rated.score_search(
-                    task, region, function, clean, *run, internal_noise
+    curves, quality, samples, run = {}, {}, {}, (key, realizations)
+    with ThreadPoolExecutor(workers) as pool:
+        # A user's own function may not be safe to call from a thread.
+        ahead = pool.map if all(map(iterations_of, named.values())) else map
+        for (name, one), clean in zip(named.items(), ahead(prepare, named.values()), strict=True):
+            curves[name], quality[name] = score_known_location(
+                task, source, one, clean, fixed, *run, internal_noise
+            )
+            samples[name] = clean.sample
+            if region is not None:
+                curves[name]["search"] = score_search(
+                    task, region, one, clean, *run, internal_noise
                 )
             if paper_protocol:
-                curves[name]["cho-paper"] = rated.score_paper_protocol(
-                    task, templates, function, clean, *run
-                )
-    samples = {name: clean.sample for name, clean in zip(named, cleans, strict=True)}
+                curves[name]["cho-paper"] = score_paper_protocol(task, templates, one, clean, *run)
     settings = {"realizations": realizations, "seed": seed, "internal_noise": internal_noise}
     return Study(task, float(task.ceiling().snr), curves, quality, samples, settings)
 

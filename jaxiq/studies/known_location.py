@@ -15,6 +15,7 @@ from ..noise.resolution import contrast_recovery, effective_resolution
 from ..observers.linear import hotelling, template_observer, with_internal_noise
 from ..recon.steps import iterations_of
 from ..records import Estimate
+from ..systems.layout import plus
 from .curves import Curve, Quality
 from .noise_free import NoiseFree
 from .simulation import Source, simulate
@@ -54,13 +55,13 @@ class _Readout(eqx.Module):
     """The templates' outputs and the lesion's voxels, of an image less the noise-free one."""
 
     fixed: Array
-    voxels: Array
+    voxels: tuple[Array, ...]
 
     def __call__(self, image: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
         noise_free, response = item
-        noise = (image - noise_free).ravel()
-        templates = jnp.concatenate([self.fixed, response[None]]).reshape(-1, noise.size)
-        return jnp.matmul(templates, noise, precision="highest"), noise[self.voxels]
+        noise, templates = plus(image, -noise_free), jnp.concatenate([self.fixed, response[None]])
+        outputs = jnp.tensordot(templates, noise, noise.ndim, precision="highest")
+        return outputs, noise[self.voxels]
 
 
 def _draw(source: Source, weights: Array, key: PRNGKeyArray, present: Array) -> tuple[Array, Array]:
@@ -156,7 +157,7 @@ def score_known_location(
         jax.tree_util.Partial(_draw, source, as_floats(weights)),
         reconstruction,
         clean.in_jax,
-        _Readout(as_floats(fixed), jax.device_put(voxels)),
+        _Readout(as_floats(fixed), jax.device_put(np.unravel_index(voxels, fixed.shape[1:]))),
         (as_floats(clean.image), as_floats(clean.response)),
         key,
         realizations,

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ..arrays import as_floats
+from ..batching.lanes import start
 from ..recon.steps import Steps, iterations_of, steps_of
 from ..records import InputError
 from ..systems.layout import plus, times
@@ -51,6 +52,7 @@ def _pull_back(
     widest = min(_WIDEST_PASS, _PASS_NUMBERS // (first.size + data.size))
     passes = -(-count // max(1, widest // templates))
     span = -(-count // passes)
+    spare = -span * templates % 8 if span * templates > 32 else 0
 
     def column(template: Array, own: Array, latest: Array) -> Array:
         (seed,) = jax.vjp(steps.finish, estimates[own + 1])[1](template)
@@ -69,13 +71,15 @@ def _pull_back(
         own_templates = responses[own][:, None]
         stacked = jnp.concatenate([jnp.broadcast_to(fixed, (span, *fixed.shape)), own_templates], 1)
         flat = stacked.reshape(-1, *fixed.shape[1:])
-        return jax.vmap(column, (0, 0, None))(flat, jnp.repeat(own, templates), own[-1])
+        columns = (
+            jnp.concatenate([part, part[:spare]]) for part in (flat, jnp.repeat(own, templates))
+        )
+        return jax.vmap(column, (0, 0, None))(*columns, own[-1])[: len(flat)]
 
     own = np.minimum(np.arange(passes * span), count - 1).reshape(passes, span)
     return jax.lax.map(one_pass, own).reshape(-1, templates, data.size)[:count]
 
 
-@eqx.filter_jit
 def _run(reconstruction: Any, data: Array, templates: Array | None) -> tuple:
     """`data` holds the means without the lesion, with it and halfway, and a noisy data set."""
     steps = steps_of(reconstruction)
@@ -99,7 +103,12 @@ def _run(reconstruction: Any, data: Array, templates: Array | None) -> tuple:
 
 
 def noise_free(
-    reconstruction: Any, mean: np.ndarray, change: np.ndarray, noisy: np.ndarray, fixed: np.ndarray
+    reconstruction: Any,
+    mean: np.ndarray,
+    change: np.ndarray,
+    noisy: np.ndarray,
+    fixed: np.ndarray,
+    one_core: bool,
 ) -> NoiseFree:
     """Reconstruct the mean data, and pull the `fixed` templates (n, *shape) back to the data."""
     data = np.maximum([mean, mean + change, mean + change / 2, noisy], 0)
@@ -120,7 +129,7 @@ def noise_free(
         if not count:
             check_image(eqx.filter_eval_shape(reconstruction, one), shape)
         smooth = bool(count) or is_jax(jax.grad(lambda y: reconstruction(y).sum()), one)
-        parts = _run(reconstruction, as_floats(data), as_floats(fixed) if smooth else None)
+        parts = start(_run, (reconstruction, data, as_floats(fixed) if smooth else None), one_core)
         image, response, sample, weights = jax.tree.map(np.asarray, parts)
     else:
         image, present, sample = (np.asarray(reconstruction(data[k]), float) for k in (0, 1, 3))

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..arrays import as_floats
 from ..observers.protocol import crop_slices, display_window
@@ -30,12 +30,20 @@ def _curve(areas: list[Estimate], method: str, reconstruction: Any, *ratings: np
     return Curve(iterations, Estimate.stack(areas, method), ratings=ratings)
 
 
-def like_tissue(task: Task, radius_mm: float) -> np.ndarray:
-    """The voxels within this distance of the lesion whose uptake is within 25% of that under it."""
-    activity, weights = np.asarray(task.activity), abs(np.asarray(task.lesion))
-    offsets = (np.moveaxis(np.indices(activity.shape), 0, -1) - task.centre) * task.spacing_mm
-    near = np.linalg.norm(offsets, axis=-1) <= radius_mm
-    return near & (abs(activity / np.average(activity, weights=weights) - 1) <= _LIKE_UPTAKE)
+def search_region(task: Task, search: float | ArrayLike) -> np.ndarray:
+    """A mask as given; or for a radius in mm, the voxels in it with uptake like the lesion's."""
+    activity, region = np.asarray(task.activity), np.asarray(search, bool)
+    if not region.ndim:
+        offsets = (np.moveaxis(np.indices(activity.shape), 0, -1) - task.centre) * task.spacing_mm
+        uptake = np.average(activity, weights=abs(np.asarray(task.lesion)))
+        region = np.linalg.norm(offsets, axis=-1) <= search
+        region &= abs(activity - uptake) <= _LIKE_UPTAKE * uptake
+    if region.shape != activity.shape or region.sum() < 2:
+        raise InputError(
+            f"The search region must have the shape {activity.shape} and at least 2 voxels; it "
+            f"has the shape {region.shape} and {region.sum()} voxels."
+        )
+    return region
 
 
 def _draw_anywhere(
@@ -66,11 +74,6 @@ def score_search(
 ) -> Curve:
     """The LROC area of the matched filter, scanned over a region where the lesion may be."""
     shape = np.shape(task.activity)
-    if region.shape != shape or region.sum() < 2:
-        raise InputError(
-            f"The search region must be a mask of shape {shape} with at least 2 voxels; it has "
-            f"the shape {region.shape} and {region.sum()} voxels."
-        )
     site = np.floor(task.centre + 0.5).astype(int)
     # The template is the response, in a box that is centred on the lesion even at an edge.
     extent = np.ptp(np.nonzero(np.asarray(task.lesion)), axis=1)

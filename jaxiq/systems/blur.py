@@ -55,14 +55,17 @@ def _by_shifts(image: Array, variances: dict[int, Array], radii: dict[int, int])
         # A width raised past its support gives NaN, not a narrower blur.
         fits = 9 * variance <= (radius + 0.5) ** 2
         taps = jnp.where(fits, gaussian_taps(variance, radius), jnp.nan)[radius:]
-        # Padding each pass on its own keeps XLA from redoing one for every tap of the next.
-        padded = jnp.pad(image, [(radius * (other == axis),) * 2 for other in range(image.ndim)])
+        # Padding each pass on its own keeps XLA from redoing one for every tap of the next. With
+        # one row to spare, not even the middle tap can be traced back past the padding.
+        padding = [(radius, radius + 1) if other == axis else (0, 0) for other in range(image.ndim)]
+        padded = jnp.pad(image, padding)
         shifted = [
-            jax.lax.slice_in_dim(padded, k, k + size, axis=axis) for k in range(2 * radius + 1)
+            jax.lax.slice_in_dim(padded, k, k + size + 1, axis=axis) for k in range(2 * radius + 1)
         ]
         image = taps[0] * shifted[radius]
         for k in range(1, radius + 1):
             image += taps[k] * (shifted[radius - k] + shifted[radius + k])
+        image = jax.lax.slice_in_dim(image, 0, size, axis=axis)
     return image
 
 

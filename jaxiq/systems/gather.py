@@ -9,14 +9,13 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
-from ..batching.devices import cores
+from ..batching.lanes import free_cores
 
 # More terms in one fused loop spill registers; fewer pay more often for loading the sums.
 TERMS = 12
@@ -160,7 +159,7 @@ def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> 
 
     # XLA runs independent loops on separate cores. Splitting each step among them gains little,
     # because the sums then travel between the cores' caches.
-    blocks, free = len(table.steps), cores() // jax.local_device_count()
+    blocks, free = len(table.steps), free_cores()
     work = table.indices.size * zeros.size // table.indices.shape[2]
     strands = max(1, min(free, blocks, _MOST_STRANDS, work // _LEAST_WORK))
     parts = np.array_split(np.arange(blocks, dtype=np.int32), strands)

@@ -180,7 +180,7 @@ def test_what_cannot_fit_is_refused_with_its_estimate():
 @pytest.mark.parametrize(
     ("platform", "bytes_each", "size"),
     [
-        ("cpu", 1e3, 208),
+        ("cpu", 1e3, 104),
         ("cpu", 2**25, 16),
         ("cpu", 2**31, 1),
         ("gpu", 1e3, 4096),
@@ -193,6 +193,7 @@ def test_batches_follow_from_the_problem_and_the_device(monkeypatch, platform, b
     )
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     monkeypatch.setattr(devices, "host_memory", lambda: 2**33)
+    monkeypatch.setattr(devices, "lanes", lambda: 1)
     assert devices.plan(2**14, None, bytes_each, (), "cases")[1] == size
 
 
