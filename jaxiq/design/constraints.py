@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -19,8 +20,8 @@ def _varied(part: Any) -> PyTree:
         return jax.tree.map(lambda x: isinstance(x, float) or eqx.is_inexact_array(x), part)
     numeric = isinstance(part, int | float) or eqx.is_array(part)
     return numeric and any(
-        jax.dtypes.issubdtype(getattr(part, "dtype", type(part)), kind)
-        for kind in (np.integer, np.floating)
+        jnp.issubdtype(getattr(part, "dtype", type(part)), kind)
+        for kind in (jnp.integer, jnp.floating)
     )
 
 
@@ -48,8 +49,9 @@ def _bound(name: str, prefix: PyTree, tree: PyTree, default: float) -> np.ndarra
     bounds = [value for value, count in _parts(name, prefix, tree) for _ in range(count)]
     parts = []
     for bound, leaf in zip(bounds, jax.tree.leaves(tree), strict=True):
+        bound = default if bound is None else bound
         try:
-            parts.append(np.broadcast_to(default if bound is None else bound, np.shape(leaf)))
+            parts.append(np.broadcast_to(bound, np.shape(leaf)))
         except ValueError:
             raise InputError(
                 f"{name} has the shape {np.shape(bound)} for a parameter of {np.shape(leaf)}."

@@ -1,5 +1,6 @@
 """Gradient ascent of any figure of merit, within bounds and budgets."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -107,7 +108,7 @@ class _Search:
             # Traced afresh, a function cannot hold stale values of the variables that it reads.
             # Its arrays become arguments, since large constants are slow to compile.
             converted = eqx.filter_closure_convert(
-                lambda *rest: _value_and_gradient(self.objective, self.arguments, *rest), *inputs
+                functools.partial(_value_and_gradient, self.objective, self.arguments), *inputs
             )
             self.compiled = eqx.filter_jit(converted)
         return self.compiled(*inputs)  # pyright: ignore[reportOptionalCall]

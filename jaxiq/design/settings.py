@@ -73,8 +73,9 @@ class Climb:
             built = dataclasses.replace(recipe, iterations=iteration, **settings)
             return linearized_snr(task, built, **observer_options)
 
-        bounds = {"lower": lower, "upper": upper}
-        self.optimum = maximize(objective, self.start, **bounds, steps=30, tolerance=1e-3)
+        self.optimum = maximize(
+            objective, self.start, lower=lower, upper=upper, steps=30, tolerance=1e-3
+        )
 
     @staticmethod
     def _scaled(ranges: Mapping[str, tuple], index: int) -> dict[str, float]:

@@ -222,7 +222,7 @@ def test_list_mode_snrs_that_need_a_solve():
         lump = GaussianSource(1e3, sizes["lump_mm"], np.array([2.0, 1.0]))
         return (
             list_mode_hotelling(camera, lumpy, signal).snr2,
-            binning_cost(camera, lumpy, signal, 12).binned_snr2,
+            binning_cost(camera, lumpy, signal, (12, 12)).binned_snr2,
             estimated_background_snr2(camera, lump, signal),
         )
 
@@ -257,7 +257,7 @@ def test_the_linearized_snr_is_the_studys(observer):
     [
         ("fbp-hann", "npw", 2e3, 60, 1),
         pytest.param("fbp-hann", "cho", 200.0, 300, 3, marks=validate),
-        pytest.param("em", "cho", 2e3, 300, 3, marks=validate),
+        pytest.param("em", "cho", 2e3, 150, 3, marks=validate),
     ],
 )
 def test_a_sampled_loss_has_the_gradient_of_its_expectation(
