@@ -282,6 +282,5 @@ def test_a_sampled_loss_has_the_gradient_of_its_expectation(
         )
     expected = np.array(differences) / 0.2
     error = Estimate.from_samples(np.array(slopes) - expected)
-    print(np.mean(slopes, 0), expected.mean(0), error.standard_error)
     assert np.all(abs(error.value) < 3.5 * error.standard_error + 0.01 * abs(expected.mean(0)))
     assert np.all(error.standard_error[:2] < 0.1 * abs(expected.mean(0)[:2]))
