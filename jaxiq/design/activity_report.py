@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..plots.activity import Scores, plot_activity
+from ..plots.activity import Scores, activity_figure
 from ..records import Report
 from .activity_rule import (
     Better,
@@ -184,6 +184,6 @@ def report_measurements(
     charts = {name: {name: mean} for name, mean in shown.items()}
     files = {
         "cases.csv": cases,
-        "activity.png": lambda: plot_activity(levels, charts, case_scores(measurements, result)),
+        "activity.png": lambda: activity_figure(levels, charts, case_scores(measurements, result)),
     }
     return Report(record, table, conclusion, _notes(measurements, result), files), result

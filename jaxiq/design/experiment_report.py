@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..objects.cardiac import LESIONS
-from ..plots.activity import plot_activity, plot_slices
+from ..plots.activity import activity_figure, slices_figure
 from ..records import Estimate, Report
 from .activity_report import case_scores, report_measurements
 from .activity_rule import DiscriminantResult, activity_means
@@ -140,10 +140,10 @@ def report_experiment(
     scores = case_scores(cases.measurements, result)
     files = {
         "observers.csv": observers,
-        "activity.png": lambda: plot_activity(
+        "activity.png": lambda: activity_figure(
             route.activities_mbq, _charts(cases, route, contrast), scores
         ),
-        "slices.png": lambda: plot_slices(pictures, experiment.phantom.voxel_mm),
+        "slices.png": lambda: slices_figure(pictures, experiment.phantom.voxel_mm),
     }
     conclusion = f"Discriminant route: {report.conclusion}\n\n{_conclusion(route)}"
     return Report({**report.record, **record}, table, conclusion, notes, {**report.files, **files})

@@ -2,10 +2,10 @@ from .chains import chain_information as chain_information
 from .chains import chain_information_rate as chain_information_rate
 from .entropy import Information as Information
 from .entropy import pixel_information as pixel_information
+from .grey_levels import GreyLevelModel as GreyLevelModel
 from .lattices import field_information as field_information
 from .line_slopes import SlopeClassification as SlopeClassification
 from .line_slopes import classify_slopes as classify_slopes
 from .neighbourhoods import Correlation as Correlation
 from .neighbourhoods import correlation_metric as correlation_metric
 from .neighbourhoods import neighbourhood_information as neighbourhood_information
-from .scenes import Scene as Scene

@@ -1,4 +1,4 @@
-from .curves import plot_roc as plot_roc
+from .curves import roc_figure as roc_figure
 from .noise import noise_figure as noise_figure
 from .study_figures import plot_quality as plot_quality
 from .study_figures import plot_study as plot_study

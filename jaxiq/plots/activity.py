@@ -39,7 +39,7 @@ def _clusters(axes: "Axes", scores: Scores) -> None:
     axes.legend(frameon=False)
 
 
-def plot_activity(
+def activity_figure(
     activities_mbq: np.ndarray, charts: Mapping[str, Mapping[str, Estimate]], scores: Scores
 ) -> "Figure":
     """A panel for each named chart of named (activities,) estimates, then the clusters."""
@@ -62,7 +62,7 @@ def plot_activity(
     return figure
 
 
-def plot_slices(rows: Mapping[str, Mapping[str, np.ndarray]], pixel_mm: float) -> "Figure":
+def slices_figure(rows: Mapping[str, Mapping[str, np.ndarray]], pixel_mm: float) -> "Figure":
     """A row of named (y, x) slices, in counts, for each named scan."""
     figure, axes = panels(len(rows), len(next(iter(rows.values()))))
     named = [(f"{scan}, {name}", s) for scan, row in rows.items() for name, s in row.items()]

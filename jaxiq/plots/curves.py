@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_roc"]
+__all__ = ["roc_figure"]
 
 _MOST_ROWS = 15
 
@@ -36,7 +36,7 @@ def _intervals(axes: "Axes", estimates: Mapping[str, Estimate], title: str, styl
     axes.locator_params(axis="x", nbins=5)
 
 
-def plot_roc(
+def roc_figure(
     curves: Mapping[str, tuple[ArrayLike, ArrayLike]],
     estimates: Mapping[str, Estimate],
     differences: Mapping[str, Estimate],

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..plots.curves import plot_roc
+from ..plots.curves import roc_figure
 from ..records import Estimate, InputError, Report
 from ..roc.binormal import REFITS_UP_TO, fit_binormal
 from ..roc.inference import critical_value, quote_p
@@ -261,7 +261,7 @@ def report_ratings(
     curves = {m.name: (m.curve.false_positive, m.curve.true_positive) for m in analysis.modalities}
 
     def figure() -> Any:
-        return plot_roc(
+        return roc_figure(
             curves,
             {each.name: each.estimate for each in analysis.modalities},
             {f"{d.new} − {d.reference}": d.comparison.difference for d in analysis.differences},

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxiq.information import Scene, classify_slopes
+from jaxiq.information import GreyLevelModel, classify_slopes
 from jaxiq.records import Image, InputError
 from jaxiq.systems import PhotonCounter
 
@@ -17,7 +17,7 @@ def z_channel(mean):
 
 
 def test_an_image_against_photons_and_back():
-    scene = Scene.from_pixels(Image(HALVES[None], (1, 1, 1)))
+    scene = GreyLevelModel.from_pixels(Image(HALVES[None], (1, 1, 1)))
     np.testing.assert_allclose(scene.curve([0, 0.3, 3]).value, [0, z_channel(0.3), z_channel(3)])
     for photons in (1e-4, 0.3, 8):
         needed = scene.photons_needed(z_channel(photons), PhotonCounter(1, transmission=0.25))
@@ -26,7 +26,9 @@ def test_an_image_against_photons_and_back():
 
 
 def test_full_counts_have_a_gradient():
-    slope = jax.grad(lambda n: Scene.from_pixels(HALVES).information(PhotonCounter(n)).normalized)
+    slope = jax.grad(
+        lambda n: GreyLevelModel.from_pixels(HALVES).information(PhotonCounter(n)).normalized
+    )
     assert slope(1.0) == pytest.approx((z_channel(1.001) - z_channel(0.999)) / 2e-3, rel=1e-4)
 
 
@@ -36,22 +38,24 @@ def test_shifted_views_of_one_plane_add_their_photons():
     views = np.ones((3, 12, 17))
     for view, (y, x) in zip(views, shifts, strict=True):
         view[y : y + 10, x + 2 : x + 14] = plane
-    scene = Scene.from_views(views, shifts=shifts)
+    scene = GreyLevelModel.from_views(views, shifts=shifts)
     assert scene.information(PhotonCounter(0.2)).normalized == pytest.approx(z_channel(0.6))
-    assert Scene.from_views(views).information(PhotonCounter(0.2)).normalized < z_channel(0.4)
+    assert GreyLevelModel.from_views(views).information(PhotonCounter(0.2)).normalized < z_channel(
+        0.4
+    )
 
 
 def test_rows_keep_their_correlation_and_levels_their_contrast():
-    scene = Scene.from_rows(np.tile(HALVES, 2))
+    scene = GreyLevelModel.from_rows(np.tile(HALVES, 2))
     np.testing.assert_array_equal(scene.transition, [[0, 1], [1, 0]])
     assert scene.information(PhotonCounter(1)).source_entropy_bits == 1
-    faint = Scene.from_pixels(np.linspace(1000, 1100, 400), levels=4)
+    faint = GreyLevelModel.from_pixels(np.linspace(1000, 1100, 400), levels=4)
     np.testing.assert_allclose(faint.histogram, 0.25)
     assert faint.reflectance[0] == pytest.approx(1012.5 / 1087.5, rel=1e-3)
 
 
 def test_the_first_crossing_of_a_curve_that_falls_again():
-    scene, counter = Scene.from_pixels([1, 2]), PhotonCounter(1, max_count=1)
+    scene, counter = GreyLevelModel.from_pixels([1, 2]), PhotonCounter(1, max_count=1)
     photons = np.linspace(0.1, 6, 300)
     curve = scene.curve(photons, counter).value
     target = 0.999 * curve.max()
@@ -63,7 +67,7 @@ def test_the_first_crossing_of_a_curve_that_falls_again():
 
 @pytest.mark.validate
 def test_photons_needed_for_a_sampled_chain_has_an_interval():
-    scene = Scene.from_views(np.tile(HALVES, (40, 1, 1)))
+    scene = GreyLevelModel.from_views(np.tile(HALVES, (40, 1, 1)))
     needed = scene.photons_needed(z_channel(2.0), PhotonCounter(1, max_count=1))
     assert needed.low < 2 / 40 < needed.high < 1.1 * needed.low
 
@@ -71,15 +75,21 @@ def test_photons_needed_for_a_sampled_chain_has_an_interval():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Scene.from_pixels(np.zeros((4, 4))).curve([1]), "undefined"),
-        (lambda: Scene.from_rows(np.ones((4, 99))).photons_needed(0.5), "undefined"),
-        (lambda: Scene.from_pixels([-1000, 0]), "negative"),
-        (lambda: Scene.from_pixels([np.nan, 1]), "NaN"),
-        (lambda: Scene.from_views(HALVES), "at least 2 views"),
-        (lambda: Scene.from_views([HALVES] * 2, shifts=[[0, 0], [0, 2]]), "do not overlap"),
-        (lambda: Scene.from_views([HALVES] * 2, shifts=[[0, 0], [0, 0.5]]), "whole shifts"),
-        (lambda: Scene.from_pixels(HALVES).photons_needed(1), "strictly between"),
-        (lambda: Scene.from_pixels(HALVES).curve([-1]), "at least 0"),
+        (lambda: GreyLevelModel.from_pixels(np.zeros((4, 4))).curve([1]), "undefined"),
+        (lambda: GreyLevelModel.from_rows(np.ones((4, 99))).photons_needed(0.5), "undefined"),
+        (lambda: GreyLevelModel.from_pixels([-1000, 0]), "negative"),
+        (lambda: GreyLevelModel.from_pixels([np.nan, 1]), "NaN"),
+        (lambda: GreyLevelModel.from_views(HALVES), "at least 2 views"),
+        (
+            lambda: GreyLevelModel.from_views([HALVES] * 2, shifts=[[0, 0], [0, 2]]),
+            "do not overlap",
+        ),
+        (
+            lambda: GreyLevelModel.from_views([HALVES] * 2, shifts=[[0, 0], [0, 0.5]]),
+            "whole shifts",
+        ),
+        (lambda: GreyLevelModel.from_pixels(HALVES).photons_needed(1), "strictly between"),
+        (lambda: GreyLevelModel.from_pixels(HALVES).curve([-1]), "at least 0"),
         (lambda: classify_slopes(None, [300]), "0 to 255"),
     ],
 )
@@ -106,5 +116,7 @@ def test_slope_classification_matches_a_plain_simulation():
     assert np.all(np.diff(result.slope_normalized.value) < 0)
     assert result.normalized.value[0] == pytest.approx(result.slope_normalized.value[0])
     # With the most noise nearly all of the entropy is in independent, uniform pixels.
-    pixels = Scene.from_pixels(np.arange(256), 256).curve([1.0], PhotonCounter(1, max_count=1))
+    pixels = GreyLevelModel.from_pixels(np.arange(256), 256).curve(
+        [1.0], PhotonCounter(1, max_count=1)
+    )
     assert result.normalized.value[2] == pytest.approx(pixels.value[0], rel=0.1)

@@ -16,11 +16,11 @@ from ..systems.photons import PhotonCounter
 from .chains import chain_information
 from .entropy import Information, pixel_information
 
-__all__ = ["Scene"]
+__all__ = ["GreyLevelModel"]
 
 
 @dataclass(frozen=True)
-class Scene:
+class GreyLevelModel:
     """A model of the source, fitted to an image or to views. Build it with a `from_` method.
 
     Intervals are those of the calculation for this model, which is taken as the source.
@@ -38,7 +38,7 @@ class Scene:
     length: int
 
     @classmethod
-    def from_pixels(cls, image: Image | ArrayLike, levels: int = 8) -> "Scene":
+    def from_pixels(cls, image: Image | ArrayLike, levels: int = 8) -> "GreyLevelModel":
         """Independent pixels with the histogram of `image`, which may have any shape.
 
         The values must be proportional to the light. Their range is cut into `levels` equal
@@ -48,7 +48,9 @@ class Scene:
         return cls(reflectance, np.bincount(index.ravel()) / index.size, None, 1)
 
     @classmethod
-    def from_rows(cls, image: Image | Float[ArrayLike, "*batch x"], levels: int = 8) -> "Scene":
+    def from_rows(
+        cls, image: Image | Float[ArrayLike, "*batch x"], levels: int = 8
+    ) -> "GreyLevelModel":
         """Rows as a Markov chain with the image's own steps between neighbours along x."""
         index, reflectance = _quantize(_values(image), levels)
         if index.ndim == 0 or index.shape[-1] < 2:
@@ -67,7 +69,7 @@ class Scene:
         views: Image | Float[ArrayLike, "view y x"],
         levels: int = 8,
         shifts: Int[ArrayLike, "view 2"] | None = None,
-    ) -> "Scene":
+    ) -> "GreyLevelModel":
         """The levels of one point in successive views of a scene, as a Markov chain.
 
         `shifts` are the whole pixels (dy, dx) by which the scene is displaced in each view, at
