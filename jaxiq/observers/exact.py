@@ -13,7 +13,7 @@ from scipy import special
 from ..records import Estimate, InputError
 from ..roc.inference import critical_value
 from .linear import hotelling
-from .moments import Sample, group_sums
+from .moments import Sample, sums_by_group
 
 # Data that are unusually alike by chance would give the interval [0, 0]. The upper limit is
 # therefore never taken from a statistic below this quantile of the no-signal law.
@@ -100,7 +100,9 @@ def _effective_freedom(sample: Sample, signal: np.ndarray, means: int) -> tuple[
 
     def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Summed over pairs of images in a group: of one class, and of different classes."""
-        a, b = (group_sums(classes[..., None] * x[:, None], sample.groups) for x in (left, right))  # pyright: ignore[reportArgumentType]
+        a, b = (
+            sums_by_group(classes[..., None] * x[:, None], sample.groups) for x in (left, right)
+        )  # pyright: ignore[reportArgumentType]
         return np.array([np.sum(a * b) - np.sum(left * right), np.sum(a * b[:, ::-1])])
 
     ones = np.ones((count, 1))

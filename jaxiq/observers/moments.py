@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..noise.backend import group_sums
 from ..records import InputError
 from ..roc.influence import Groups, group_codes
 from .linear import hotelling
@@ -27,11 +28,9 @@ def _checked_outputs(outputs: ArrayLike, name: str) -> np.ndarray:
     return values
 
 
-def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The totals (groups, ...) of `values` (images, ...), for groups numbered from 0."""
-    totals = np.zeros((groups.max() + 1, *values.shape[1:]))
-    np.add.at(totals, groups, values)
-    return totals
+def sums_by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """`group_sums` along the first axis: (images, ...) to (groups, ...)."""
+    return np.ascontiguousarray(group_sums(values.T, groups).T)
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Sample:
     def class_totals(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By group and class, the images (groups, 2) and summed residuals (groups, 2, channels)."""
         residuals = self.classes[..., None] * self.residuals[:, None]
-        return group_sums(self.classes, groups), group_sums(residuals, groups)
+        return sums_by_group(self.classes, groups), sums_by_group(residuals, groups)
 
     @cached_property
     def contrast(self) -> np.ndarray:
@@ -144,7 +143,7 @@ class Sample:
         share = self.contrast @ self.contrast
         if self.groups is None:
             return share * self.covariance
-        pulls = group_sums(self.contrast[:, None] * self.residuals, self.groups)
+        pulls = sums_by_group(self.contrast[:, None] * self.residuals, self.groups)
         # Residuals from fitted means are too small: scale to be unbiased for independent images.
         fractions = [np.bincount(part) / len(part) for part in self.split(self.groups)]
         seen = sum((1 - f @ f) / size for f, size in zip(fractions, self.sizes, strict=True))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..records import InputError
 from ..roc.influence import Influence
 from .linear import hotelling, with_internal_noise
-from .moments import Sample, group_sums
+from .moments import Sample, sums_by_group
 
 __all__ = ["channel_outputs", "leave_one_out_scores", "train"]
 
@@ -108,7 +108,7 @@ def _refit_without_groups(sample: Sample, groups: np.ndarray, prewhiten: bool) -
     scatters = None
     if prewhiten:
         sample.require(2 + int(np.sort(counts.sum(1))[-2:].sum()), "Leaving out these groups")
-        scatters = group_sums(residuals[:, :, None] * residuals[:, None], groups)
+        scatters = sums_by_group(residuals[:, :, None] * residuals[:, None], groups)
     total = residuals.T @ residuals
 
     def refit(i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -172,7 +172,7 @@ def left_out_area(sample: Sample, prewhiten: bool, seed: int) -> Influence:
 def training_half(sample: Sample, seed: int) -> np.ndarray:
     """A random half of the images (images,), with each class halved and no group divided."""
     groups = np.arange(len(sample.outputs)) if sample.groups is None else sample.groups
-    kinds = (group_sums(sample.classes, groups) > 0) @ [1, 2]
+    kinds = (sums_by_group(sample.classes, groups) > 0) @ [1, 2]
     chosen = np.zeros(len(kinds), bool)
     for kind in (1, 2, 3):
         members = np.random.default_rng(seed).permutation(np.flatnonzero(kinds == kind))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..records import Estimate
-from .style import panels, series_style
+from .style import literal, panels, series_style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ _MOST_ROWS = 15
 
 
 def _label(name: str) -> str:
-    return (name if len(name) <= 32 else name[:31] + "…").replace("$", r"\$")
+    return literal(name if len(name) <= 32 else name[:31] + "…")
 
 
 def _intervals(axes: "Axes", estimates: Mapping[str, Estimate], title: str, styled: bool) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..records import Estimate
-from .style import curve, panels, picture
+from .style import curve, literal, panels, picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,15 +28,12 @@ def noise_figure(
     axis. Of a volume it shows the middle slice, and the NPS at zero axial frequency.
     """
     figure, axes = panels(2, 2)
-    units = units.replace("$", r"\$")
     nps_units = f"({units})² mm{'²³'[mean.ndim - 2]}"
     if mean.ndim == 3:
         mean, variance, nps = (volume[len(volume) // 2] for volume in (mean, variance, nps))
     (rows, columns), (dy, dx) = mean.shape, spacing_mm[-2:]
-    picture(axes[0], mean, "Mean image", dx, units)
-    picture(axes[1], np.sqrt(variance), "Standard deviation", dx, units, vmin=0)
-    for panel in axes[:2]:
-        panel.images[0].set_extent((0, columns * dx, rows * dy, 0))
+    picture(axes[0], mean, "Mean image", (dy, dx), units)
+    picture(axes[1], np.sqrt(variance), "Standard deviation", (dy, dx), units, vmin=0)
     picture(
         axes[2], nps, "Noise power spectrum", units=nps_units, vmin=0, vmax=np.quantile(nps, 0.995)
     )
@@ -47,7 +44,7 @@ def noise_figure(
     axes[3].set(
         title="Radial profile, with 95% interval",
         xlabel="frequency (cycles/mm)",
-        ylabel=f"NPS, {nps_units}",
+        ylabel=literal(f"NPS, {nps_units}"),
         ylim=(0, 1.4 * radial.value.max() or None),
     )
     return figure

@@ -39,6 +39,11 @@ def series_style(series: int) -> dict[str, Any]:
     }
 
 
+def literal(text: str) -> str:
+    """A user's text as a label, in which a dollar sign would otherwise start a formula."""
+    return text.replace("$", r"\$")
+
+
 def curve(
     axes: "Axes", x: ArrayLike, y: Estimate | ArrayLike, label: str = "", series: int = 0
 ) -> None:
@@ -46,9 +51,7 @@ def curve(
     x = np.asarray(x)
     style = series_style(series)
     values = y.value if isinstance(y, Estimate) else np.asarray(y)
-    # A dollar sign in a user's label would start a formula.
-    text = label.replace("$", r"\$")
-    axes.plot(x, values, label=text, markevery=max(1, len(x) // 8), **style)
+    axes.plot(x, values, label=literal(label), markevery=max(1, len(x) // 8), **style)
     if isinstance(y, Estimate) and len(x) > 8:
         axes.fill_between(x, y.low, y.high, color=style["color"], alpha=0.2, linewidth=0)
     elif isinstance(y, Estimate):
@@ -74,4 +77,4 @@ def picture(
     axes.set(xlabel=f"x ({length})", ylabel=f"y ({length})")
     axes.set_title(title, parse_math=False)
     if units is not None:
-        axes.figure.colorbar(shown, ax=axes, label=units, shrink=0.8)
+        axes.figure.colorbar(shown, ax=axes, label=literal(units), shrink=0.8)

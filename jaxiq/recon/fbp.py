@@ -111,9 +111,9 @@ class FBP(eqx.Module):
         if window not in WINDOWS:
             raise InputError(f"window must be one of {', '.join(WINDOWS)}; got {window!r}.")
         self.window, self.data_shape = window, model.system.data_shape
-        self.cutoff = parameter("cutoff", cutoff, "positive")
-        self.order = parameter("order", order, "positive")
-        if not is_traced(cutoff) and (np.ndim(cutoff) or np.asarray(cutoff) > 2):
+        self.cutoff = parameter("cutoff", cutoff, "positive", scalar=True)
+        self.order = parameter("order", order, "positive", scalar=True)
+        if not is_traced(cutoff) and np.asarray(cutoff) > 2:
             raise InputError(
                 f"cutoff is one fraction of the Nyquist frequency, at most 2; got {cutoff}."
             )

@@ -10,17 +10,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..checks import parameter
-from ..records import InputError
 
 __all__ = ["Prior", "QuadraticPrior", "RelativeDifferencePrior"]
 
 Image = Float[Array, "*image"]
-
-
-def _parameter(name: str, value: ArrayLike) -> Array:
-    if np.ndim(value):
-        raise InputError(f"A prior's {name} must be one number; got the shape {np.shape(value)}.")
-    return parameter(name, value)
 
 
 def _neighbours(image: Image) -> Iterator[tuple[Image, Image]]:
@@ -75,7 +68,7 @@ class QuadraticPrior(Prior):
     strength: Array
 
     def __init__(self, strength: ArrayLike) -> None:
-        self.strength = _parameter("strength", strength)
+        self.strength = parameter("strength", strength, scalar=True)
 
     def pair(self, voxel: Image, neighbour: Image) -> tuple[Image, Image, Image]:
         """φ, its derivative in `voxel`, and the surrogate's curvature."""
@@ -99,9 +92,9 @@ class RelativeDifferencePrior(Prior):
     def __init__(
         self, strength: ArrayLike, gamma: ArrayLike = 2.0, epsilon: ArrayLike = 1e-9
     ) -> None:
-        self.strength = _parameter("strength", strength)
-        self.gamma = _parameter("gamma", gamma)
-        self.epsilon = _parameter("epsilon", epsilon)
+        self.strength = parameter("strength", strength, scalar=True)
+        self.gamma = parameter("gamma", gamma, scalar=True)
+        self.epsilon = parameter("epsilon", epsilon, scalar=True)
 
     def pair(self, voxel: Image, neighbour: Image) -> tuple[Image, Image, Image]:
         """φ, its derivative in `voxel`, and the surrogate's curvature."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -137,6 +138,13 @@ class PlanarCamera(ListModeSystem):
         return points_mm + jnp.sqrt(self.blur_variance) * to_normal(uniforms[:, :2]), 1.0
 
 
+def _share(name: str, value: ArrayLike, sign: Literal["positive", "non-negative"]) -> Array:
+    share = parameter(name, value, sign, scalar=True)
+    return require(
+        share <= 1, share, f"{name} is a share, at most 1, not a percentage; got {value}."
+    )
+
+
 class SpectralCamera(ListModeSystem):
     """A planar camera that sees scatter and decay. Events are (x, y, energy, time) in mm, keV, s.
 
@@ -176,17 +184,8 @@ class SpectralCamera(ListModeSystem):
     ) -> None:
         """The default window runs from 0.6 to 1.2 times the photopeak."""
         self.camera = camera
-        shares = {"scatter_fraction": scatter_fraction, "energy_resolution": energy_resolution}
-        self.scatter_fraction, self.energy_resolution = (
-            require(
-                parameter(name, value, sign, scalar=True) <= 1,
-                parameter(name, value, sign, scalar=True),
-                f"{name} is a share, at most 1, not a percentage; got {value}.",
-            )
-            for (name, value), sign in zip(
-                shares.items(), ("non-negative", "positive"), strict=True
-            )
-        )
+        self.scatter_fraction = _share("scatter_fraction", scatter_fraction, "non-negative")
+        self.energy_resolution = _share("energy_resolution", energy_resolution, "positive")
         self.scatter_sigma_mm = parameter("scatter_sigma_mm", scatter_sigma_mm, scalar=True)
         self.photopeak_kev = parameter("photopeak_kev", photopeak_kev, "positive", scalar=True)
         self.half_life_s = parameter("half_life_s", half_life_s, "positive", scalar=True)

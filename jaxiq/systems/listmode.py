@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy.special import roots_legendre
 
 from ..arrays import as_floats, is_traced, known
-from ..checks import check
+from ..checks import check, whole_number
 from ..objects.sources import PixelSource, Source
 from ..records import InputError
 from .events import EventList, capacity_for, padded
@@ -215,8 +215,7 @@ class ListModeSystem(eqx.Module):
         `capacity` is needed only for a preset time under `jit` or `vmap`. It does not change the
         events. A list that overflows it raises, or under `jit` and `vmap` is all NaN.
         """
-        if counts is not None and (counts < 0 or counts != int(counts)):
-            raise InputError(f"counts must be a whole number, at least 0; got {counts}.")
+        counts = None if counts is None else whole_number("counts", counts, 0)
         system, source = _without_gradient((self, source))
         count = sample_count(key, system, source) if counts is None else as_floats(counts)
         if capacity is None:
