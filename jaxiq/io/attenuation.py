@@ -31,6 +31,19 @@ def _water_and_bone(energy_kev: float) -> tuple[float, float]:
     return water, bone * _BONE_DENSITY
 
 
+def _photon_energy_kev(emission: Image) -> float:
+    """The energy that an image's tags imply. A guess could be 60% off in attenuation."""
+    if emission.isotope == "Tc-99m":
+        return 140.0
+    if emission.modality == "PT":
+        return 511.0
+    tags = f"{emission.modality} {emission.isotope}".strip() or "none"
+    raise InputError(
+        f"The activity's modality and isotope ({tags}) do not tell its photons' energy. "
+        "Give energy_kev: 511 for PET, 140 for Tc-99m."
+    )
+
+
 def _typical(values: np.ndarray) -> float:
     """The value of soft tissue in a map that is 0 in air, whatever its scale."""
     sample = values.ravel()[:: values.size // 10**6 | 1]
@@ -76,7 +89,7 @@ def _on_grid(
 
 
 def attenuation_from_ct(
-    ct: Image, like: Image, slices: int | slice = slice(None), energy_kev: float = 511.0
+    ct: Image, like: Image, slices: int | slice = slice(None), energy_kev: float | None = None
 ) -> np.ndarray:
     """The attenuation in 1/cm that a CT implies, on the grid of an emission image.
 
@@ -89,12 +102,12 @@ def attenuation_from_ct(
         ct: in Hounsfield units.
         like: the activity.
         slices: one slice of `like`, or a run of them.
-        energy_kev: of the emitted photons: 511 for PET, 140 for Tc-99m.
+        energy_kev: of the emitted photons: 511 for PET, 140 for Tc-99m. It is needed unless
+            `like` is marked as one of these, which only DICOM and Interfile can be.
 
     Returns:
         An array of the shape of `like.values[slices]`.
     """
-    water, bone = _water_and_bone(energy_kev)
     ct_water, ct_bone = _water_and_bone(_CT_KEV)
     bone_hu = 1000 * (ct_bone / ct_water - 1)
     low, high = float(ct.values.min()), float(ct.values.max())
@@ -109,6 +122,7 @@ def attenuation_from_ct(
         raise InputError(
             f"The CT, with values from {low:g} to {high:g}, is not in Hounsfield units: {cause}."
         )
+    water, bone = _water_and_bone(_photon_energy_kev(like) if energy_kev is None else energy_kev)
 
     def convert(hu: np.ndarray) -> np.ndarray:
         soft = water * (1 + np.clip(hu, -1000, 0) / 1000)

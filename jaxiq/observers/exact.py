@@ -96,7 +96,7 @@ def _effective_freedom(sample: Sample, signal: np.ndarray, means: int) -> tuple[
     residuals, precision = sample.residuals, sample.precision
     along = _unseen_scores(sample, sample.groups, signal)
     along /= np.sqrt(along @ along / count)
-    classes = sample.classes
+    classes, groups = sample.classes, sample.groups
 
     def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Summed over pairs of images in a group: of one class, and of different classes."""

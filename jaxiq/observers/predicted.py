@@ -124,7 +124,7 @@ def image_prewhitening(
     mean_counts: ArrayLike,
     change: ArrayLike,
     *,
-    image_axes: int = 2,
+    image_axes: int | None = None,
     steps: int = 30,
 ) -> LinearObserver:
     """The prewhitening observer of a reconstruction (eq. 10), with no assumption of stationarity.
@@ -138,8 +138,15 @@ def image_prewhitening(
         mean_counts: without the lesion.
         change: what the lesion adds to them.
         image_axes: 2 for (y, x), or 3 for (z, y, x). Axes before these hold separate images.
+            It is needed if the output has 3 or more axes, unless the counts are a 2-D sinogram.
         steps: the most to take. Each costs a forward and a reverse pass for each image.
     """
     linear, change = _between_classes(reconstruction, mean_counts, change)
-    dimensions = whole_number("image_axes", image_axes, most=len(linear.shape))
+    if image_axes is None and len(linear.shape) > 2 and change.ndim != 2:
+        raise InputError(
+            f"An output of shape {linear.shape} may hold volumes or separate 2-D images, such as "
+            "iterations. Give image_axes: 3 for (z, y, x), or 2 for (y, x)."
+        )
+    axes = 2 if image_axes is None else image_axes
+    dimensions = whole_number("image_axes", axes, most=len(linear.shape))
     return _prewhiten(linear, change, dimensions, whole_number("steps", steps))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..arrays import namespace
+from ..checks import check
 from .linear import LinearObserver, template_observer
 
 __all__ = ["ceiling"]
@@ -18,6 +19,11 @@ def ceiling(mean_counts: Any, change: Any) -> LinearObserver:
     xp = namespace(mean_counts, change)
     change = xp.asarray(change, float)
     variance = xp.asarray(mean_counts, float) + change / 2
+    check(
+        ~(variance.min() < -1e-4 * variance.max()),
+        "Some mean counts are negative, with the lesion or without it. Give the prompts' means, "
+        "with nothing subtracted, and a lesion that takes no more than is there.",
+    )
     seen = variance > 1e-18
     template = xp.where(seen, change / xp.where(seen, variance, 1), 0)
     return template_observer(template, change, lambda weights: variance * weights)

@@ -188,6 +188,7 @@ def lay_out(ratings: Mapping[str, ArrayLike], standalone: Sequence[object] = ())
             "An ROC curve needs cases of both."
         )
     if standalone:
+        standalone = [standalone] if isinstance(standalone, str) else standalone
         places = [find_label(name, readers, "reader") for name in standalone]
         names, modality = _set_apart(names, modality, reader, {readers[p]: p for p in places})
     pairs, reading = np.unique(modality * len(readers) + reader, return_inverse=True)

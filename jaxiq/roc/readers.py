@@ -248,7 +248,7 @@ def analyse_ratings(
         level: the intervals' confidence.
     """
     figure = Merit(merit, threshold, max_false_positive, lroc)
-    layout = lay_out(ratings, [standalone] if isinstance(standalone, str) else standalone)
+    layout = lay_out(ratings, standalone)
     names, readers = layout.modalities, (layout.index >= 0).sum(1)
     if lroc and layout.readings[0].localized is None:
         raise InputError("LROC needs a 'localized' column: 1 where the signal was rightly placed.")

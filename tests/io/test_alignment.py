@@ -17,7 +17,7 @@ def positions(image):
 def centred(shape, spacing, direction=None, value=1.0):
     direction = np.eye(3) if direction is None else np.array(direction, float)
     origin = -direction @ ((np.array(shape) - 1) / 2 * spacing)[::-1]
-    return Image(np.full(shape, value, np.float32), spacing, "", tuple(origin), direction)
+    return Image(np.full(shape, value, np.float32), spacing, "", tuple(origin), direction, "PT")
 
 
 def ramp(image):
@@ -60,8 +60,23 @@ def test_bilinear_scaling():
     like = replace(ct, values=np.ones((1, 1, 6)))
     # Burger and others: 0.096 + 1000 × 0.184 × (0.172 − 0.096) / (1000 × (0.428 − 0.184)).
     published = [[0, 0, 0.048, 0.096, 0.096, 0.1533]]
-    np.testing.assert_allclose(attenuation_from_ct(ct, like, 0), published, atol=5e-4)
+    np.testing.assert_allclose(attenuation_from_ct(ct, like, 0, 511), published, atol=5e-4)
     assert attenuation_from_ct(ct, like, 0, 140)[0, 3] == pytest.approx(0.154, abs=1e-3)
+
+
+def test_the_energy_follows_the_activity_and_is_never_guessed():
+    ct = Image(np.float32([[[-1000, 0]]]), (np.nan,) * 3)
+    like = replace(ct, values=np.ones((1, 1, 2)))
+    for tags, water in (
+        ({"modality": "PT"}, 0.096),
+        ({"modality": "NM", "isotope": "Tc-99m"}, 0.154),
+    ):
+        assert attenuation_from_ct(ct, replace(like, **tags)).max() == pytest.approx(
+            water, abs=1e-3
+        )
+    for tags in {}, {"modality": "NM"}, {"modality": "NM", "isotope": "Lu-177"}:
+        with pytest.raises(InputError, match="Give energy_kev"):
+            attenuation_from_ct(ct, replace(like, **tags))
 
 
 def test_the_ct_is_scaled_before_it_is_averaged():

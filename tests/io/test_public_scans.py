@@ -61,7 +61,7 @@ def test_pet_and_ct_align(shared):
     whole = attenuation_from_ct(ct, pet)
     assert whole[tumour].mean() == pytest.approx(0.098, abs=0.001)
     for z in range(len(whole)):
-        np.testing.assert_allclose(attenuation_from_ct(ct, nifti, z), whole[z], atol=1e-5)
+        np.testing.assert_allclose(attenuation_from_ct(ct, nifti, z, 511), whole[z], atol=1e-5)
 
 
 def test_stir_pair_aligns(shared):

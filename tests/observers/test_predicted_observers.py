@@ -59,13 +59,27 @@ def test_a_stationary_value_above_the_ceiling_is_a_fault():
     assert np.isnan(found.prewhitening.snr)
 
 
+def test_a_volume_is_not_taken_for_separate_slices():
+    mean, change = np.full((2, 3, 4), 100.0), np.ones((2, 3, 4))
+    with pytest.raises(InputError, match="Give image_axes"):
+        image_prewhitening(jnp.asarray, mean, change)
+    whole = image_prewhitening(jnp.asarray, mean, change, image_axes=3)
+    assert whole.snr == pytest.approx(np.sqrt(24 / 100.5), rel=1e-5)
+
+
+def test_the_ceiling_refuses_a_lesion_that_takes_more_counts_than_there_are():
+    with pytest.raises(InputError, match="negative"):
+        ceiling(np.array([100.0, 1.0]), np.array([1.0, -5.0]))
+    assert ceiling(np.array([4.0, 0.0]), np.array([-4.0, 0.0])).snr2 == pytest.approx(8)
+
+
 def test_matrix_free_prewhitening_is_equation_10_and_has_its_gradient():
     rng = np.random.default_rng(1)
     matrices, mean, change = rng.normal(size=(2, 12, 40)), rng.uniform(5, 50, 40), rng.random(40)
 
     def snr(dose):
         found = image_prewhitening(
-            lambda y: (matrices @ y).reshape(2, 3, 4), dose * mean, dose * change
+            lambda y: (matrices @ y).reshape(2, 3, 4), dose * mean, dose * change, image_axes=2
         )
         return found.snr[0], found
 
