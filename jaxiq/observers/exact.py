@@ -100,9 +100,7 @@ def _effective_freedom(sample: Sample, signal: np.ndarray, means: int) -> tuple[
 
     def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Summed over pairs of images in a group: of one class, and of different classes."""
-        a, b = (
-            sums_by_group(classes[..., None] * x[:, None], sample.groups) for x in (left, right)
-        )  # pyright: ignore[reportArgumentType]
+        a, b = (sums_by_group(classes[..., None] * x[:, None], groups) for x in (left, right))
         return np.array([np.sum(a * b) - np.sum(left * right), np.sum(a * b[:, ::-1])])
 
     ones = np.ones((count, 1))

@@ -17,7 +17,7 @@ def positions(image):
 def centred(shape, spacing, direction=None, value=1.0):
     direction = np.eye(3) if direction is None else np.array(direction, float)
     origin = -direction @ ((np.array(shape) - 1) / 2 * spacing)[::-1]
-    return Image(np.full(shape, value, np.float32), spacing, "", tuple(origin), direction, "PT")
+    return Image(np.full(shape, value, np.float32), spacing, "", tuple(origin), direction)
 
 
 def ramp(image):
@@ -81,18 +81,18 @@ def test_the_energy_follows_the_activity_and_is_never_guessed():
 
 def test_the_ct_is_scaled_before_it_is_averaged():
     ct = replace(centred((1, 1, 2), (1.0, 1.0, 1.0)), values=np.float32([[[-1000, 1000]]]))
-    mixed = attenuation_from_ct(ct, centred((1, 1, 1), (1.0, 1.0, 2.0)))
+    mixed = attenuation_from_ct(ct, centred((1, 1, 1), (1.0, 1.0, 2.0)), energy_kev=511)
     assert mixed.item() == pytest.approx(0.1533 / 2, abs=5e-4)
 
 
 def test_the_ct_must_cover_the_activity():
     ct = replace(centred((4, 28, 28), (3.0, 1.0, 1.0), value=0), units="HU")
-    pet = centred((6, 9, 9), (3.0, 4.0, 4.0))
+    pet = replace(centred((6, 9, 9), (3.0, 4.0, 4.0)), modality="PT")
     np.testing.assert_allclose(attenuation_from_ct(ct, pet, slice(1, 5)), 0.096, atol=1e-4)
     with pytest.raises(InputError, match="does not cover slice 5: 100%"):
         attenuation_from_ct(ct, pet, 5)
     with pytest.raises(InputError, match="does not cover slice 2: 33%"):
-        attenuation_from_ct(ct, centred((6, 11, 11), (3.0, 4.0, 4.0)), 2)
+        attenuation_from_ct(ct, centred((6, 11, 11), (3.0, 4.0, 4.0)), 2, 511)
     with pytest.raises(InputError, match="from 0 to 5"):
         attenuation_from_ct(ct, pet, 6)
     with pytest.raises(InputError, match="where it shows air"):
