@@ -23,11 +23,12 @@ from jaxiq.systems import PET2D, Acquisition, GaussianBlur
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="few data sets, for a first look")
+parser.add_argument("--realizations", type=int, default=50, help="data sets of each class")
 parser.add_argument("--out", type=Path, default=Path("ideal_pet_background"))
 options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
 use_all_cores()
-realizations = 2 if options.quick else 50
+realizations = 2 if options.quick else options.realizations
 
 y, x = (np.indices((16, 16)) - 7.5) * 6.0
 body = np.float32(np.hypot(x, y) < 45)

@@ -19,11 +19,12 @@ from jaxiq.systems import PlanarCamera
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="one point, for a first look")
+parser.add_argument("--realizations", type=int, default=20, help="lists of each class a point")
 parser.add_argument("--out", type=Path, default=Path("list_mode_figure"))
 options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
 use_all_cores()
-widths_mm, events, realizations = (4.5, 5.0, 5.5), (10, 100, 1000, 10_000), 20
+widths_mm, events, realizations = (4.5, 5.0, 5.5), (10, 100, 1000, 10_000), options.realizations
 if options.quick:
     widths_mm, events, realizations = (4.5,), (10,), 4
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.nn import logsumexp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -65,6 +66,11 @@ class Run(NamedTuple):
 
 
 Step = Callable[[PRNGKeyArray, Int[Array, ""], Any, Array, Bool[Array, ""]], tuple[Any, Draw]]
+
+
+def as_count(value: Any) -> Int[Array, ""]:
+    """A number of iterations as an array, so that it can change with no new compilation."""
+    return jax.device_put(np.int32(value))
 
 
 def rungs(chains: int) -> Float[Array, "chains 1"]:

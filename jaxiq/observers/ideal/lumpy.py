@@ -19,7 +19,7 @@ from ...systems.events import EventList
 from .detectors import Detector, ListDetector, Scene, as_source
 from .fits import GaussianFit
 from .jumps import Schedule, sample_lumps
-from .ladder import Budget, Run
+from .ladder import Budget, Run, as_count
 from .lumps import Likelihood, Prior
 from .shortcuts import Guide, Reduced, shortcut_for
 
@@ -80,9 +80,9 @@ class LumpSampler(eqx.Module):
     def harder(self, factor: int, more_slots: bool) -> "LumpSampler":
         """The sampler that makes `factor` times the moves, longer ones, perhaps in more slots."""
         hops, slots = np.asarray(self.schedule.hops) * factor, self.slots * (1 + more_slots)
-        hops, steps = np.asarray(hops, np.int32), as_floats(1.5 * np.asarray(self.schedule.steps))
+        hops, steps = as_count(hops), as_floats(1.5 * np.asarray(self.schedule.steps))
         schedule = dataclasses.replace(self.schedule, hops=hops, steps=steps, slots=slots)
-        stride = np.asarray(np.asarray(self.stride) * factor, np.int32)
+        stride = as_count(np.asarray(self.stride) * factor)
         return dataclasses.replace(self, schedule=schedule, stride=stride)
 
 
@@ -148,9 +148,9 @@ def lump_sampler(
     jumps = (mean / 3 + 1) * math.exp(-strength / (10 + 10 * cover)) + 8 * likeness**2
     schedule = Schedule(
         steps=as_floats(np.clip(0.55 * math.sqrt(strength) * max(1, cover), 2.5, 150)),
-        jumps=np.asarray(round(jumps), np.int32),
+        jumps=as_count(round(jumps)),
         fading=as_floats(np.clip(cover / 5 + 10 / (strength + 1) + likeness, 0.1, 0.6)),
-        hops=np.asarray(math.ceil(mean + 3), np.int32),
+        hops=as_count(math.ceil(mean + 3)),
         slots=_slots(mean, 0.999),
         grid=(int(np.clip(1.2 * side / width + 1, 4, 32)),) * 2,
     )
@@ -158,6 +158,6 @@ def lump_sampler(
     prior = Prior(*map(as_floats, (mean, reach, width, strength, focus)))
     sensitivity = math.sqrt((2 * strength + 1) * max(1, signal_strength / 4))
     shortcut = None if preset_counts else shortcut_for(detector, background, signal, sensitivity)
-    stride = np.asarray(math.ceil(max(2, mean / 2.6, min(0.003 / tolerance**2, 1000))), np.int32)
+    stride = as_count(math.ceil(max(2, mean / 2.6, min(0.003 / tolerance**2, 1000))))
     few_slots = _slots(mean, 0.75) if jax.default_backend() == "cpu" else None
     return LumpSampler(detector, background, signal, prior, schedule, shortcut, stride, few_slots)

@@ -36,6 +36,11 @@ class FieldModel(eqx.Module):
         return PixelSource(values, self.field.pixel_mm)
 
 
+def draw_scene(key: PRNGKeyArray, model: Callable[[], Scene]) -> Any:
+    """One background from a NumPyro model."""
+    return handlers.seed(model, key)()
+
+
 def _prior_draw(key: PRNGKeyArray, model: Callable[[], Scene]) -> dict[str, Array]:
     """The model's variables, unconstrained. Refuses those that HMC cannot sample."""
     sites = handlers.trace(handlers.seed(model, key)).get_trace()
@@ -78,7 +83,7 @@ class ModelSampler(eqx.Module):
             numpyro.deterministic("jaxiq/fit", pair)
             numpyro.factor("jaxiq/data", pair[0] + bias(pair[1], offsets))
 
-        def potential(offsets: Array) -> Callable[[dict], Array]:
+        def potential(offsets: Array) -> Callable[[dict], Any]:
             return lambda variables: potential_energy(posterior, (offsets,), {}, variables)
 
         begin, advance = hmc(potential_fn_gen=potential, algo="NUTS")
@@ -104,7 +109,9 @@ class ModelSampler(eqx.Module):
             _key: Any, _iteration: Any, state: Any, offsets: Array, _: Any
         ) -> tuple[Any, Draw]:
             state, pairs = jax.vmap(move, (0, 1))(state, offsets)
-            return state, Draw(*pairs.T, state.diverging.mean(dtype=float), jnp.zeros(()))
+            return state, Draw(
+                pairs[:, 0], pairs[:, 1], state.diverging.mean(dtype=float), jnp.zeros(())
+            )
 
         return climb(step, key, jax.vmap(start)(jax.random.split(key, _CHAINS)), _CHAINS, budget)
 
@@ -132,7 +139,7 @@ def _least_mean(detector: Detector, model: Callable[[], Scene], signal: Scene, d
     _prior_draw(jax.random.key(0), model)
     fit = detector.fit(data, signal)
     keys = jax.random.split(jax.random.key(0), 32)
-    means = jax.vmap(lambda key: detector.rows(handlers.seed(model, key)(), data))(keys)
+    means = jax.vmap(lambda key: detector.rows(draw_scene(key, model), data))(keys)
     if not isinstance(fit, PoissonFit):
         return 0 * means.sum()
     means += fit.additive + jnp.minimum(fit.signal, 0)

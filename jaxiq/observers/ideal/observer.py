@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro.diagnostics import split_gelman_rubin
 
+from ...arrays import as_floats
 from ...batching.loop import monte_carlo
 from ...checks import parameter, whole_number
 from ...objects.backgrounds import GaussianField, LumpyBackground
@@ -19,7 +20,7 @@ from ...systems.acquisition import Acquisition
 from ...systems.base import System
 from ...systems.listmode import ListModeSystem
 from .detectors import Detector, ListDetector, Scene, detector_for
-from .ladder import MOST_BLOCKS, Budget, Run
+from .ladder import MOST_BLOCKS, Budget, Run, as_count
 from .lumpy import LumpSampler, lump_sampler
 from .nuts import FieldModel, ModelSampler, model_sampler
 
@@ -34,6 +35,7 @@ _METHODS = {
     "absent-posterior": "HMC on the signal-absent posterior (eq. 22): biased for strong signals",
 }
 _GROWTH = 4
+_UNSEEN_DRAWS = 4
 _FULL = "the lump slots ran out"
 # Quick data sets go to a CPU core this many at a time, which evens out their lengths.
 _QUICK_BATCH = 16
@@ -109,7 +111,7 @@ def _r_hat(runs: Run) -> np.ndarray:
     result = np.ones(len(runs.blocks))
     for blocks in np.unique(runs.blocks):
         like = runs.blocks == blocks
-        draws = np.float64(runs.thinned[like, :blocks]).transpose(3, 1, 0, 2)
+        draws = np.asarray(runs.thinned[like, :blocks], np.float64).transpose(3, 1, 0, 2)
         with np.errstate(all="ignore"):
             values = split_gelman_rubin(draws)
         # A quantity that hardly varies, such as λ far from all lumps, cannot matter.
@@ -117,7 +119,7 @@ def _r_hat(runs: Run) -> np.ndarray:
     return result
 
 
-def _judge(runs: Run, budget: Budget) -> dict[str, np.ndarray]:
+def _judge(runs: Run, budget: Budget) -> dict[str, Any]:
     """Each data set's value, error and failed checks."""
     r_hat = _r_hat(runs)
     # R-hat sees one draw a block, so it is noisy after a short run.
@@ -220,9 +222,9 @@ def ideal_log_ratio(
         waiting, groups = groups, []
         for sampler, chosen in waiting:
             budget = Budget(
-                np.asarray(sampler.stride, np.int32),
-                np.asarray(MOST_BLOCKS, np.int32),
-                np.asarray(tolerance, np.float32),
+                as_count(sampler.stride),
+                as_count(MOST_BLOCKS),
+                as_floats(tolerance),
                 method == "bridge",
             )
             runs = _run(jax.random.fold_in(key, number), sampler, budget, data, chosen)
@@ -247,5 +249,9 @@ def ideal_log_ratio(
         )
     fields = {name: values[0] if single else values for name, values in found.items()}
     value, error = fields.pop("value"), fields.pop("error")
+    if noise_sd is None:
+        # λ leaps in the rare states where only the signal explains a count. States that hold a few
+        # draws' worth of Λ may never have been seen, however well the chains agree.
+        error = np.hypot(error, _UNSEEN_DRAWS / fields["draws"])
     estimate = Estimate.from_error(value, error, _METHODS[method], degrees_of_freedom=15)
     return LogRatios(estimate, **fields)

@@ -2,14 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
-from numpyro import handlers
 from scipy.special import expit
 from scipy.stats import beta
 
@@ -21,6 +20,7 @@ from ...records import Estimate, InputError
 from ...roc.areas import auc
 from ...systems.simulation import sample_lists
 from .detectors import BinDetector, Detector, ListDetector, Scene, as_source, detector_for
+from .nuts import draw_scene
 from .observer import (
     AnyBackground,
     AnySystem,
@@ -140,6 +140,8 @@ def ratio_performance(
     snr2 = _snr2(*classes)
     chances = expit(first), expit(second)
     calibration = _both_classes(*chances, "⟨Λ/(1 + Λ)⟩ over both classes")
+    low, high = np.clip(calibration.interval, 0, 1)
+    calibration = replace(calibration, low=low, high=high)
     return RatioPerformance(area, snr2, calibration, *_calibration_curve(*chances))
 
 
@@ -150,7 +152,7 @@ class _Draws(eqx.Module):
     for_lists: bool
 
     def sample(self, key: PRNGKeyArray) -> Scene:
-        scene = handlers.seed(self.model, key)()
+        scene = draw_scene(key, self.model)
         return as_source(scene) if self.for_lists else scene
 
 
@@ -175,7 +177,7 @@ def _simulate(
     if not isinstance(background, Background):
         background = _Draws(background, isinstance(detector, ListDetector))
     if isinstance(detector, BinDetector):
-        room = 256 * np.prod(detector.shape)
+        room = 256 * int(np.prod(detector.shape))
         data, told = monte_carlo(_bins, key, present, detector, background, signal, bytes_each=room)
         if np.isnan(data).any():
             raise InputError(
