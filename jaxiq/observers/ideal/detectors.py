@@ -115,7 +115,7 @@ class BinDetector(eqx.Module):
             )
         if not np.isfinite(values).all():
             raise InputError(f"The data must be finite; got {values[~np.isfinite(values)][0]}.")
-        wrong = values[(values < 0) | (values != values.round())] if self.noise_sd is None else ()
+        wrong = values[(values < 0) | (values != values.round())] if self.noise_sd is None else []
         if len(wrong):
             raise InputError(
                 f"Poisson counts are whole numbers, at least 0; got {wrong[0]:g}. "

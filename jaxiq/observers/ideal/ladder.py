@@ -154,8 +154,8 @@ def climb(step: Step, key: PRNGKeyArray, state: Any, chains: int, budget: Budget
     totals = logsumexp(log_weights, axis=0)
     scatter = jnp.abs(totals[1] - totals[0] - value).max()
     ends = jnp.exp(totals - levels[:: chains - 1, None]).sum(1) / kept
-    one = jnp.ones(())
+    (diverged, full), one = troubles / kept, jnp.ones(())
     end_share = ends.min() if budget.bridge else one
     return Run(
-        value, error, scatter, end_share, kept * chains, blocks, thinned, *troubles / kept, one
+        value, error, scatter, end_share, kept * chains, blocks, thinned, diverged, full, one
     )

@@ -100,7 +100,7 @@ def _strengths(detector: Detector, background: LumpyBackground, signal: Scene) -
         fit = detector.fit(jnp.zeros(detector.shape), signal)
         return fit.strength(jnp.stack([detector.rows(lump), fit.signal], 1))
 
-    return jax.vmap(one)(np.array([[0, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]]) / 4).max(0)
+    return jax.vmap(one)(jnp.array([[0, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]]) / 4).max(0)
 
 
 @eqx.filter_jit
@@ -146,13 +146,14 @@ def lump_sampler(
     # in for the signal.
     likeness = min(abs(signal_strength) / (strength + 1), 1)
     jumps = (mean / 3 + 1) * math.exp(-strength / (10 + 10 * cover)) + 8 * likeness**2
+    places = int(np.clip(1.2 * side / width + 1, 4, 32))
     schedule = Schedule(
         steps=as_floats(np.clip(0.55 * math.sqrt(strength) * max(1, cover), 2.5, 150)),
         jumps=as_count(round(jumps)),
         fading=as_floats(np.clip(cover / 5 + 10 / (strength + 1) + likeness, 0.1, 0.6)),
         hops=as_count(math.ceil(mean + 3)),
         slots=_slots(mean, 0.999),
-        grid=(int(np.clip(1.2 * side / width + 1, 4, 32)),) * 2,
+        grid=(places, places),
     )
     reach, focus = np.full((2, 1, 1), side / 2), _focus(detector, background, signal)
     prior = Prior(*map(as_floats, (mean, reach, width, strength, focus)))
