@@ -11,7 +11,10 @@ __all__ = ["round_lesion"]
 
 
 def ball(
-    shape: Sequence[int], spacing_mm: Sequence[float], centre: Sequence[float], diameter_mm: float
+    shape: Sequence[int],
+    spacing_mm: Sequence[float],
+    centre: Sequence[float] | np.ndarray,
+    diameter_mm: float,
 ) -> np.ndarray:
     """The share of each voxel that lies in a disc or sphere about `centre`, in voxel indices."""
     radius = diameter_mm / 2
@@ -41,7 +44,7 @@ def check_contrast(contrast: Any) -> None:
         )
 
 
-def check_centre(centre: Sequence[float], shape: Sequence[int]) -> None:
+def check_centre(centre: Sequence[float] | np.ndarray, shape: Sequence[int]) -> None:
     """Refuse voxel indices, in the array's order, that are not inside a 2-D or 3-D image."""
     if len(shape) not in (2, 3) or len(centre) != len(shape):
         raise InputError(
@@ -57,7 +60,7 @@ def check_centre(centre: Sequence[float], shape: Sequence[int]) -> None:
 def round_lesion(
     activity: Any,
     spacing_mm: float | Sequence[float],
-    centre: Sequence[float],
+    centre: Sequence[float] | np.ndarray,
     diameter_mm: float,
     contrast: Any,
 ) -> Any:

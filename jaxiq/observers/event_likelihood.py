@@ -135,9 +135,9 @@ def known_background_snr2(
             least 1, and too few nodes give NaN.
     """
     _check_known(background)
-    counts = None if counts is None else parameter("counts", counts, "positive", scalar=True)
+    preset = None if counts is None else parameter("counts", counts, "positive", scalar=True)
     return refined(
-        lambda finer: known_integral(system, background, signal, weak_signal, counts, finer),
+        lambda finer: known_integral(system, background, signal, weak_signal, preset, finer),
         system,
         signal,
         refinement,

@@ -43,8 +43,8 @@ def _between_classes(
             f"The change {np.shape(change)} must have the counts' shape {np.shape(mean_counts)}: "
             "it is what the lesion adds to the data."
         )
-    change = as_floats(change)
-    return linearize(reconstruction, as_floats(mean_counts) + change / 2), change
+    added = as_floats(change)
+    return linearize(reconstruction, as_floats(mean_counts) + added / 2), added
 
 
 def _scored(template: Array, linear: Linearization, change: Array) -> LinearObserver:

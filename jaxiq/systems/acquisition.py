@@ -68,18 +68,18 @@ class Acquisition(eqx.Module):
             randoms_fraction: randoms / (trues + scatter + randoms). Randoms are uniform.
         """
         parameter("counts", counts, "positive")
-        image = parameter("The activity", image)
+        activity = parameter("The activity", image)
         fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
         for name, fraction in fractions.items():
             if not is_traced(fraction) and not 0 <= np.asarray(fraction) < 1:
                 raise InputError(f"{name} must be at least 0 and below 1; got {fraction}.")
-        total = _total(system.forward(image))
-        if not is_traced(total) and not total > 0:
+        total = _total(system.forward(activity))
+        if not is_traced(total) and not np.asarray(total) > 0:
             raise InputError("The system sees no activity in the image, so it gives no counts.")
         randoms = counts * randoms_fraction / (1 - randoms_fraction) / (1 - scatter_fraction)
         additive = randoms = randoms / np.prod(system.data_shape)
         if is_traced(scatter_fraction) or scatter_fraction:
-            spread = system.forward(_scattered(image, system.spacing_mm))
+            spread = system.forward(_scattered(activity, system.spacing_mm))
             scatter = counts * scatter_fraction / (1 - scatter_fraction)
             additive = additive + spread * (scatter / _total(spread))
         return cls(system, counts / total, additive, randoms)

@@ -90,16 +90,16 @@ class Blur(eqx.Module):
 
     def __call__(self, image: ArrayLike, spacing_mm: Sequence[float]) -> Array:
         """Blur the last `len(spacing_mm)` axes of an image."""
-        image = as_floats(image)
-        sides = dict(enumerate(spacing_mm, image.ndim - len(spacing_mm)))
+        values = as_floats(image)
+        sides = dict(enumerate(spacing_mm, values.ndim - len(spacing_mm)))
         parts = []
         for (weight, variance), reach in zip(self.gaussians(), self.reach_mm, strict=True):
             variances = {axis: variance / side**2 for axis, side in sides.items()}
             if 3.25 * reach / min(spacing_mm) > _LONGEST_SHIFT:
-                parts.append(weight * _by_matrices(image, variances))
+                parts.append(weight * _by_matrices(values, variances))
             else:
                 radii = {axis: max(2, round(3.25 * reach / side)) for axis, side in sides.items()}
-                parts.append(weight * _by_shifts(image, variances, radii))
+                parts.append(weight * _by_shifts(values, variances, radii))
         return sum(parts[1:], parts[0])
 
 
