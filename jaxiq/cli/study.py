@@ -1,6 +1,7 @@
 """`jaxiq study`."""
 
 import argparse
+import dataclasses
 
 from ..records import Report
 from .task_options import add_task_arguments, recipes_of, tasks_of
@@ -27,4 +28,8 @@ def run(arguments: argparse.Namespace) -> Report:
     names = "realizations", "seed", "internal_noise", "search", "paper_protocol"
     options = {name: getattr(arguments, name) for name in names}
     result = sweep(tasks, recipes, **options)
-    return result.report() if len(tasks) > 1 else result.studies[0].report()
+    report = result.report() if len(tasks) > 1 else result.studies[0].report()
+    subsets = recipes[0].passes(tasks[0])[1]
+    if subsets == 1 or recipes[0].method.startswith("fbp"):
+        return report
+    return dataclasses.replace(report, notes=[*report.notes, f"OSEM has {subsets} subsets."])

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 _METHODS = ("em", "quadratic", "relative-difference", "fbp-ramp", "fbp-hann", "fbp-butterworth")
 _PET = {
     "sensitivity_cps_per_kbq": "to activity in the slice, in air; goes with --time-s",
+    "axial_fov_mm": "with this, the sensitivity is the data sheet's (NEMA)",
     "positron_range_mm": "a mean range, in place of the isotope's",
     "crystal_fwhm_mm": "the detector's blur (4.5)",
     "ring_diameter_mm": "sets the non-collinearity (886)",
-    "fwhm_mm": "one Gaussian resolution, in place of those three",
+    "fwhm_mm": "one Gaussian resolution, in place of the isotope and those three",
     "tof_fwhm_ps": "the timing resolution, for time of flight",
     "randoms_fraction": "randoms / all counts (0)",
     "background_variation": "the activity's random relative deviation, up to 0.25 (0)",
@@ -54,6 +55,12 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
     add("--attenuation", type=Path, metavar="FILE", help="or an attenuation map in 1/cm")
     add("--pixel-mm", type=float, metavar="N", help="the voxel size, if the file has none")
     add(
+        "--bq-per-ml",
+        type=float,
+        metavar="N",
+        help="what a voxel value of 1 stands for, for --time-s. In SUV: 1000 × MBq / kg",
+    )
+    add(
         "--lesion", type=_indices, nargs=many["nargs"], metavar="X,Y,Z", help="voxel indices from 0"
     )
     add("--lesion-mm", type=float, **many, help="the lesion's diameter (10)")
@@ -61,7 +68,12 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
 
     add = parser.add_argument_group("scan").add_argument
     add("--system", type=str.lower, choices=("pet", "spect"), default="pet", help="(pet)")
-    add("--counts", type=float, **many, help="true counts in the sinogram (torso: 160000)")
+    add(
+        "--counts",
+        type=float,
+        **many,
+        help="trues from the studied slice or slices (torso: 160000)",
+    )
     add("--time-s", type=float, metavar="N", help="or the time (SPECT: a view's), for Bq/mL")
     add("--scatter-fraction", type=float, metavar="N", help="scatter / (trues + scatter) (0)")
     pet, spect = (parser.add_argument_group(name).add_argument for name in ("PET", "SPECT"))
@@ -71,7 +83,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
         type=float,
         metavar="N",
         help="find the counts from your scan's noise "
-        "in an even region of this diameter about the lesion",
+        "in an even region of this diameter about the lesion. List the scan's own settings first",
     )
     spect("--views", type=int, metavar="N", help="(32)")
     for add, options in ((pet, _PET), (spect, _COLLIMATOR | _ORBIT)):
@@ -92,10 +104,10 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
     add("--filter-mm", type=float, **many, help="the FWHM of EM's Gaussian post-filter (0)")
     choices = ("on", "off", "both") if several else ("on", "off")
     default = "both" if several else "off"
-    add("--resolution-model", choices=choices, default=default, help=f"in EM ({default})")
+    add("--resolution-model", choices=choices, help=f"in EM ({default})")
     add("--model-fwhm-mm", type=float, metavar="N", help="or a Gaussian model of this width")
-    add("--penalty", type=float, metavar="N", help="a prior's relative strength (0.005)")
-    add("--cutoff", type=float, metavar="N", help="FBP's, as a fraction of Nyquist (1)")
+    add("--penalty", type=float, **many, help="a prior's relative strength (0.005)")
+    add("--cutoff", type=float, **many, help="FBP's, as a fraction of Nyquist (1)")
 
     add = parser.add_argument_group("observer").add_argument
     add(
@@ -129,30 +141,37 @@ def recipes_of(arguments: argparse.Namespace) -> list["Recipe"]:
     for name in _given(arguments, *used):
         if not used[name]:
             raise InputError(f"{_flag(name)} has no use in --reconstruction {' '.join(methods)}.")
-    models = {"off": [False], "on": [True], "both": [False, True]}[arguments.resolution_model]
-    models = models if arguments.model_fwhm_mm is None else [True]
-    common = _given(arguments, "iterations", "subsets", "penalty", "model_fwhm_mm")
-    combinations = itertools.product(iterative, models, arguments.filter_mm or [0.0])
+    choice, gaussian = arguments.resolution_model, arguments.model_fwhm_mm
+    if choice in ("on", "both") and not iterative:
+        raise InputError(f"--resolution-model has no use in --reconstruction {' '.join(methods)}.")
+    if choice == "off" and gaussian is not None:
+        raise InputError("--model-fwhm-mm is a resolution model, and --resolution-model is off.")
+    default = "on" if gaussian is not None else "both" if arguments.command == "study" else "off"
+    model: dict[str, Any] = {"resolution_model": True, "model_fwhm_mm": gaussian}
+    models = {"off": [{}], "on": [model], "both": [{}, model]}[choice or default]
+    common = _given(arguments, "iterations", "subsets")
+    penalties = [{"penalty": value} for value in arguments.penalty or []] or [{}]
     return [
-        Recipe(method, resolution_model=modelled, filter_fwhm_mm=width, **common)
-        for method, modelled, width in combinations
-    ] + [Recipe(method, **_given(arguments, "cutoff")) for method in direct]
+        Recipe(method, filter_fwhm_mm=width, **modelled, **penalty, **common)
+        for method, modelled in itertools.product(iterative, models)
+        for penalty in ([{}] if method == "em" else penalties)
+        for width in arguments.filter_mm or [0.0]
+    ] + [Recipe(method, cutoff=cutoff) for method in direct for cutoff in arguments.cutoff or [1.0]]
 
 
 def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
     """A task for each combination of place, size, contrast and counts."""
     from ..io.images import read_image
     from ..studies.scanners import pet_task, spect_task
-    from ..studies.scenes import load_scene
+    from ..studies.scene_loading import load_scene
     from ..systems.collimator import Collimator
 
     volume = arguments.system == "spect"
     pet, spect = (*_PET, "isotope", "match_noise_mm"), (*_COLLIMATOR, *_ORBIT, "views")
     for name in _given(arguments, *(pet if volume else spect)):
         raise InputError(f"{_flag(name)} does not apply to --system {arguments.system}.")
-    files = {
-        k: read_image(v) for k, v in _given(arguments, "activity", "ct", "attenuation").items()
-    }
+    paths = _given(arguments, "activity", "ct", "attenuation")
+    scan = _given(arguments, "pixel_mm", "bq_per_ml") | {k: read_image(v) for k, v in paths.items()}
     options = _given(arguments, "time_s", "scatter_fraction", *_PET, "isotope", *_ORBIT, "views")
     if volume:
         options["collimator"] = Collimator(**_given(arguments, *_COLLIMATOR))
@@ -160,7 +179,7 @@ def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
     tasks = []
     for place, size, contrast, counts in itertools.product(*(part or [None] for part in lists)):
         lesion = {"lesion": place, "lesion_mm": size, "contrast": contrast}
-        scene = load_scene(**files, **lesion, pixel_mm=arguments.pixel_mm, volume=volume)
+        scene = load_scene(**scan, **lesion, volume=volume)
         if arguments.match_noise_mm is not None:
             tasks.append(_matched(arguments, scene, options))
         else:
@@ -172,8 +191,13 @@ def _matched(arguments: argparse.Namespace, scene: Any, options: dict[str, Any])
     from ..studies.noise_matching import match_noise
     from ..studies.scanners import pet_task
 
-    if arguments.counts or arguments.time_s is not None or not arguments.activity:
-        raise InputError("--match-noise-mm needs --activity, and replaces --counts and --time-s.")
+    if (
+        _given(arguments, "counts", "time_s", "sensitivity_cps_per_kbq", "axial_fov_mm")
+        or not arguments.activity
+    ):
+        raise InputError(
+            "--match-noise-mm needs --activity, and replaces the counts, time and sensitivity."
+        )
     first = recipes_of(arguments)[0]
     task = pet_task(scene, counts=1e6, **options)
     return match_noise(task, first, arguments.match_noise_mm, seed=arguments.seed).task

@@ -21,6 +21,7 @@ _TITLES = {
     "search": "Search",
     "cho-paper": "The paper's protocol",
 }
+_SWEPT = {"counts": "true counts", "lesion_mm": "lesion diameter (mm)"}
 
 
 def _against_iteration(axes: "Axes", series: Mapping[str, Any], label: str) -> None:
@@ -47,11 +48,12 @@ def _object_and_sample(first: "Axes", second: "Axes", study: Any) -> None:
     plane = tuple(np.round(task.centre[:-2]).astype(int))
     spacing, truth = task.spacing_mm[-2:], np.asarray(task.activity + task.lesion)[plane]
     y, x = (task.centre[-2:] + 0.5) * spacing
-    # A bright organ elsewhere must not leave the lesion in the dark.
-    top = min(1.0, 4 * truth[tuple(np.round(task.centre[-2:]).astype(int))] / truth.max()) or 1.0
-    titles = "Object with the lesion", f"One noisy image: {name}"
+    near = tuple(slice(max(k - 1, 0), k + 2) for k in np.round(task.centre[-2:]).astype(int))
+    titles = "Object with the lesion", f"One noisy image\n{name}"
     for axes, image, title in zip((first, second), (truth, sample[plane]), titles, strict=True):
-        limit = max(top, 0.1) * np.percentile(image, 99.9)
+        # A bright organ elsewhere must not leave the lesion in the dark.
+        top = np.percentile(image, 99.9)
+        limit = min(top, max(3 * image[near].max(), top / 10))
         picture(axes, image, title, spacing, task.units or "relative activity", vmin=0, vmax=limit)
         axes.plot(x, y, "o", markersize=22, markerfacecolor="none", color="#E69F00")
 
@@ -101,7 +103,8 @@ def plot_sweep(sweep: Any, observer: str = "cho") -> "Figure":
     figure.set_size_inches(6, 4)
     labels = sweep.labels()
     varied = [key for key in labels[0] if len({str(label.get(key)) for label in labels}) > 1][1:]
-    key = varied[0] if len(varied) == 1 else "task"
+    numeric = len(varied) == 1 and all(np.isreal(label.get(varied[0], "")) for label in labels)
+    key = varied[0] if numeric else "task"
     order = np.argsort([label[key] for label in labels])
     x, studies = [labels[k][key] for k in order], [sweep.studies[k] for k in order]
     for number, name in enumerate(studies[0].curves):
@@ -112,7 +115,10 @@ def plot_sweep(sweep: Any, observer: str = "cho") -> "Figure":
             x, [s.ceiling for s in studies], color="black", linewidth=1, label="ideal observer"
         )
     merit = "LROC area" if observer == "search" else "SNR"
-    axes.set(xlabel=key.replace("_mm", " (mm)"), ylabel=f"best {merit} (95% interval)")
+    axes.set(xlabel=_SWEPT.get(key, key), ylabel=f"best {merit} (95% interval)")
     axes.set(title=_TITLES[observer], xscale="log" if key == "counts" else "linear")
+    if len(x) <= 8:
+        axes.set_xticks(x, [f"{value:,.0f}" if key == "counts" else f"{value:g}" for value in x])
+        axes.set_xticks([], minor=True)
     axes.legend(frameon=False, fontsize="small")
     return figure

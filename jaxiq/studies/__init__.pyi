@@ -17,6 +17,6 @@ from .recipes import relative_prior as relative_prior
 from .repeats import noise_study as noise_study
 from .scanners import pet_task as pet_task
 from .scanners import spect_task as spect_task
+from .scene_loading import load_scene as load_scene
 from .scenes import Scene as Scene
-from .scenes import load_scene as load_scene
 from .task import Task as Task

@@ -13,6 +13,7 @@ from ..objects.lesions import ball
 from ..records import Estimate, InputError
 from ..systems.poisson import poisson_counts
 from .detection_study import seeded
+from .recipes import Recipe
 from .task import Task
 
 __all__ = ["MatchedNoise", "match_noise"]
@@ -40,8 +41,7 @@ def match_noise(
     The activity must be a scan, and truly even within `diameter_mm` about the lesion: any
     structure there counts as noise, and lowers the counts. `reconstruction` is a `Recipe` like
     the one that made the scan, or any function from a task to a JAX reconstruction.
-    The interval is wide, because one
-    region shows its noise level only roughly.
+    The interval is wide, because one region shows its noise level only roughly.
     """
     activity = np.asarray(task.activity, float)
     if not 0 < diameter_mm < np.inf:
@@ -74,9 +74,13 @@ def match_noise(
         np.log(task.counts()), np.log(ratios).std(ddof=1), "noise matching"
     )
     counts = spread.map(np.exp)
+    method = "the given reconstruction"
+    if isinstance(reconstruction, Recipe):
+        method, (iterations, subsets) = reconstruction.name(task), reconstruction.passes(task)
+        if not reconstruction.method.startswith("fbp"):
+            method += f" (iterations {iterations}, subsets {subsets})"
     note = (
-        f"The counts, {counts:,.0f}, give the first reconstruction the scan's noise of "
-        f"{measured:.1%} within {diameter_mm:g} mm. That assumes an even region, and a scan "
-        "that was reconstructed alike."
+        f"With {counts:,.0f} true counts, {method} has the scan's noise of {measured:.1%} within "
+        f"{diameter_mm:g} mm. That assumes an even region, and a scan that was reconstructed so."
     )
     return MatchedNoise(dataclasses.replace(task, notes=(*task.notes, note)), counts, measured)

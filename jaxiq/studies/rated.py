@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..arrays import as_floats
+from ..checks import parameter
 from ..observers.protocol import crop_slices, display_window
 from ..observers.scanning import localized, scan
 from ..observers.training import leave_one_out_scores
@@ -34,10 +35,16 @@ def search_region(task: Task, search: float | ArrayLike) -> np.ndarray:
     """A mask as given; or for a radius in mm, the voxels in it with uptake like the lesion's."""
     activity, region = np.asarray(task.activity), np.asarray(search, bool)
     if not region.ndim:
+        parameter("The search radius", search, "positive")
         offsets = (np.moveaxis(np.indices(activity.shape), 0, -1) - task.centre) * task.spacing_mm
         uptake = np.average(activity, weights=abs(np.asarray(task.lesion)))
         region = np.linalg.norm(offsets, axis=-1) <= search
         region &= abs(activity - uptake) <= _LIKE_UPTAKE * uptake
+        if region.sum() < 2:
+            raise InputError(
+                f"Within {search} mm of the lesion, fewer than 2 voxels have uptake within "
+                f"{_LIKE_UPTAKE:.0%} of that at its place. Search farther, or give a mask."
+            )
     if region.shape != activity.shape or region.sum() < 2:
         raise InputError(
             f"The search region must have the shape {activity.shape} and at least 2 voxels; it "

@@ -18,6 +18,7 @@ from .task import Task
 
 __all__ = ["Recipe", "relative_prior"]
 
+_PENALTY = 0.005
 _PRIORS = {"quadratic": "quadratic", "relative-difference": "RDP"}
 _WINDOWS = {"fbp-ramp": "ramp", "fbp-hann": "hann", "fbp-butterworth": "butterworth"}
 
@@ -60,7 +61,7 @@ class Recipe:
     filter_fwhm_mm: Any = 0.0
     resolution_model: bool = False
     model_fwhm_mm: Any = None
-    penalty: Any = 0.005
+    penalty: Any = _PENALTY
     cutoff: Any = 1.0
 
     def __post_init__(self) -> None:
@@ -76,15 +77,21 @@ class Recipe:
         )
 
     def name(self, task: Task) -> str:
-        """A short name, such as "OSEM+RM 4 mm", in which RM is the resolution model."""
+        """A short name, such as "OSEM+RM 4 mm", in which RM is the resolution model.
+
+        A cutoff or a penalty follows in brackets, unless it is the default.
+        """
         if self.method in _WINDOWS:
-            return f"FBP {_WINDOWS[self.method]}"
+            cutoff = "" if self.cutoff == 1 else f"({self.cutoff:.3g})"
+            return f"FBP {_WINDOWS[self.method]}{cutoff}"
         name = "MLEM" if self.passes(task)[1] == 1 else "OSEM"
         if self.model_fwhm_mm is not None:
             name += f"+RM({self.model_fwhm_mm:g} mm)"
         elif self.resolution_model:
             name += "+RM"
-        name += f" {_PRIORS[self.method]}" if self.method in _PRIORS else ""
+        if self.method in _PRIORS:
+            penalty = "" if self.penalty == _PENALTY else f"({self.penalty:.3g})"
+            name += f" {_PRIORS[self.method]}{penalty}"
         return name + (f" {self.filter_fwhm_mm:g} mm" if self.filter_fwhm_mm else "")
 
     def __call__(self, task: Task) -> EM | FBP:

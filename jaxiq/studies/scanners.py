@@ -1,30 +1,35 @@
 """A scene in a PET or SPECT scanner that fits it, as a task."""
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike
 
 from ..arrays import is_traced
 from ..checks import parameter
+from ..io.headers import isotope_name
 from ..objects.backgrounds import GaussianField
 from ..records import InputError
 from ..systems.acquisition import Acquisition
 from ..systems.base import System
-from ..systems.blur import POSITRON_RANGE_MM, GaussianBlur, PETBlur
+from ..systems.blur import POSITRON_RANGE_MM, Blur, GaussianBlur, PETBlur
 from ..systems.collimator import Collimator
 from ..systems.pet import PET2D
 from ..systems.spect import SPECT
-from .scenes import Scene, load_scene
+from .scene_loading import load_scene
+from .scenes import Scene
 from .task import Task
 
 __all__ = ["pet_task", "spect_task"]
 
-_PAPER_COUNTS = 160_000.0
+_PAPER_COUNTS, _PAPER_BINS, _PAPER_SHAPE = 160_000.0, 117, (80, 80)
+# The length of NEMA NU 2's line source, of which a scanner sees only its axial field of view.
+_NEMA_SOURCE_MM = 700.0
 
 
-def _text(value: ArrayLike) -> str:
-    return "(traced)" if is_traced(value) else f"{np.mean(np.asarray(value)):.3g}"
+def _text(value: ArrayLike, form: str = ".4g") -> str:
+    return "(traced)" if is_traced(value) else f"{np.mean(np.asarray(value)):{form}}"
 
 
 def _task(
@@ -37,7 +42,7 @@ def _task(
 ) -> Task:
     scan = Acquisition.for_counts(system, scene.activity, counts, **fractions)
     shares = [f"{name.replace('_', ' ')} {_text(value)}" for name, value in fractions.items()]
-    notes = [*scene.notes, " ".join([*notes, ", ".join(shares).capitalize() + "."])]
+    notes = [*scene.notes, *notes, ", ".join(shares).capitalize() + "."]
     described = scene.description, scene.units, scene.labels, tuple(notes)
     return Task(scan, scene.activity, scene.lesion, background, *described)
 
@@ -46,9 +51,12 @@ def _needs_concentration(scene: Scene, counts: ArrayLike | None, needed: str, gi
     if counts is not None:
         raise InputError(f"Give the counts, or {needed}, not both.")
     if scene.units != "Bq/mL":
+        if scene.built_in:
+            raise InputError("This phantom's activity has no units. Give its counts (--counts).")
+        hint = ", which is 1000 × MBq / kg at the time of the scan" if scene.units == "SUV" else ""
         raise InputError(
-            f"Give the true counts (--counts). They follow from {needed} only for an image in "
-            f"Bq/mL, and this one is in {scene.units or 'unknown units'}."
+            f"Give the true counts (--counts). Or give {needed} and, as this image is in "
+            f"{scene.units or 'unknown units'}, the Bq/mL of a value of 1 (--bq-per-ml){hint}."
         )
     if not given:
         raise InputError(f"Give the true counts (--counts), or {needed}.")
@@ -58,86 +66,138 @@ def _sum_of_a_view(pet: PET2D, scene: Scene) -> ArrayLike:
     return pet.forward(scene.activity).sum() / pet.rays.angles
 
 
+def _pet_blur(
+    scene: Scene, isotope: str | None, fwhm_mm: ArrayLike | None, **given: Any
+) -> tuple[Blur, str]:
+    """The resolution model, and its description. `given` are `PETBlur`'s arguments, or None."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if fwhm_mm is not None:
+        if ignored := [*given, *["isotope"] * bool(isotope)]:
+            raise InputError(
+                f"fwhm_mm is the whole resolution, so {' and '.join(ignored)} would have no "
+                "effect. Give one or the other."
+            )
+        return GaussianBlur(fwhm_mm), f"a {_text(fwhm_mm)} mm Gaussian blur"
+    if "positron_range_mm" in given:
+        if isotope:
+            raise InputError("The isotope only sets the positron range. Give one or the other.")
+        blur, source = PETBlur(**given), ""
+    else:
+        known = "Rb-82" if scene.built_in else scene.isotope
+        origin = "" if isotope or scene.built_in else " (from the file)" if known else " (assumed)"
+        name = isotope or known or "F-18"
+        name = isotope_name(name) or name
+        if name not in POSITRON_RANGE_MM:
+            raise InputError(
+                f"No positron range is known for {name}{origin}. Give --positron-range-mm, or "
+                f"--isotope {', '.join(POSITRON_RANGE_MM)}; for Tc-99m, use --system spect."
+            )
+        blur, source = PETBlur(name, **given), f"{name}{origin} with "
+    return blur, (
+        f"{source}{_text(blur.positron_range_mm)} mm positron range, "
+        f"{_text(blur.crystal_fwhm_mm)} mm crystal blur and a ring of "
+        f"{_text(blur.ring_diameter_mm)} mm"
+    )
+
+
+def _timed_counts(
+    pet: PET2D, scene: Scene, time_s: Any, sensitivity: Any, axial_fov_mm: float | None
+) -> tuple[ArrayLike, str]:
+    if not scene.slice_mm > 0:
+        raise InputError("The file gives no slice spacing, so give the counts (--counts).")
+    rate = parameter("The sensitivity", sensitivity, "positive")
+    time = parameter("The time", time_s, "positive")
+    origin = ""
+    if axial_fov_mm is not None:
+        if not 50 <= axial_fov_mm <= 2500:
+            raise InputError(f"An axial field of view is 50 to 2500 mm; got {axial_fov_mm}.")
+        origin = f" (from NEMA's {_text(rate)} over {axial_fov_mm:g} mm)"
+        rate = rate * max(_NEMA_SOURCE_MM / axial_fov_mm, 1)
+    # In air each view's line integrals add up to the slice's activity over the bin width.
+    counts = _sum_of_a_view(pet, scene) * (pet.bin_mm * scene.slice_mm * 1e-6) * rate * time
+    return counts, (
+        f"{_text(time)} s at {_text(rate)} cps per kBq in the slice{origin} give "
+        f"{_text(counts, ',.0f')} true counts from its {scene.slice_mm:.3g} mm."
+    )
+
+
 def pet_task(
     scene: Scene | None = None,
     *,
     counts: ArrayLike | None = None,
     time_s: ArrayLike | None = None,
     sensitivity_cps_per_kbq: ArrayLike | None = None,
+    axial_fov_mm: float | None = None,
     isotope: str | None = None,
     positron_range_mm: ArrayLike | None = None,
-    crystal_fwhm_mm: ArrayLike = 4.5,
-    ring_diameter_mm: ArrayLike = 886.0,
+    crystal_fwhm_mm: ArrayLike | None = None,
+    ring_diameter_mm: ArrayLike | None = None,
     fwhm_mm: ArrayLike | None = None,
     tof_fwhm_ps: float | None = None,
     scatter_fraction: ArrayLike = 0.0,
     randoms_fraction: ArrayLike = 0.0,
     background_variation: float = 0.0,
-    background_mm: float = 15.0,
+    background_mm: float | None = None,
     body_scale: float = 1.0,
 ) -> Task:
     """A slice in a 2-D PET scanner. With no arguments, the task of Rahmim and Tang (2013).
 
     Args:
         scene: from `load_scene`; by default the torso phantom and its defect.
-        counts: the true counts in the sinogram. Only the phantom has a default, 160,000.
+        counts: the true counts in this slice's sinogram. The phantom's default is 160,000.
         time_s, sensitivity_cps_per_kbq: give the counts instead, for a scan in Bq/mL. The
             sensitivity is to activity in this slice, in air. Decay is not modelled.
+        axial_fov_mm: with this, the sensitivity is a data sheet's (NEMA NU 2), and the slice
+            gets the mean sensitivity over the field of view.
         isotope: by default Rb-82 for the phantom, and for a scan the file's or else F-18.
-        positron_range_mm, crystal_fwhm_mm, ring_diameter_mm: as in `PETBlur`.
-        fwhm_mm: one Gaussian blur in place of that model.
+        positron_range_mm, crystal_fwhm_mm, ring_diameter_mm: as in `PETBlur`, with its defaults.
+        fwhm_mm: one Gaussian blur in place of the isotope and those three.
         tof_fwhm_ps: the timing resolution, for time of flight.
         scatter_fraction, randoms_fraction: as in `Acquisition.for_counts`.
         background_variation: the relative deviation, up to 0.25, of a Gaussian random field
             that multiplies the activity.
-        background_mm: that field's correlation length.
+        background_mm: that field's correlation length, 15 by default.
         body_scale: scan a body this many times as wide instead, at equal activity and time: see
             `Scene.resized`. The counts given are those of the scene's own size.
     """
     scene = load_scene() if scene is None else scene
-    shape, spacing = scene.activity.shape, scene.spacing_mm
-    if fwhm_mm is None:
-        source = (
-            ""
-            if isotope or scene.built_in
-            else " (from the file)"
-            if scene.isotope
-            else " (assumed)"
-        )
-        isotope = isotope or ("Rb-82" if scene.built_in else scene.isotope or "F-18")
-        spellings = {name.lower().replace("-", ""): name for name in POSITRON_RANGE_MM}
-        isotope = spellings.get(isotope.lower().replace("-", ""), isotope)
-        blur = PETBlur(isotope, crystal_fwhm_mm, ring_diameter_mm, positron_range_mm)
-        resolution = (
-            f"{isotope}{source} with {_text(blur.positron_range_mm)} mm positron range, "
-            f"{_text(crystal_fwhm_mm)} mm crystal blur and a {_text(ring_diameter_mm)} mm ring"
-        )
-    else:
-        blur, resolution = GaussianBlur(fwhm_mm), f"a {_text(fwhm_mm)} mm Gaussian blur"
-    bins = 117 if scene.built_in else None
-    options = {"attenuation_per_cm": scene.attenuation_per_cm, "tof_fwhm_ps": tof_fwhm_ps}
-    pet = PET2D(shape, spacing, bins, blur=blur, **options)  # pyright: ignore[reportArgumentType]
-    timing = "" if tof_fwhm_ps is None else f", {tof_fwhm_ps:g} ps time of flight"
-    notes = [f"2-D PET, {pet.rays.bins} bins × {pet.rays.angles} angles{timing}, {resolution}."]
+    if scene.activity.ndim != 2:
+        raise InputError("PET takes one slice: load the scene with volume=False.")
+    blur, resolution = _pet_blur(
+        scene,
+        isotope,
+        fwhm_mm,
+        positron_range_mm=positron_range_mm,
+        crystal_fwhm_mm=crystal_fwhm_mm,
+        ring_diameter_mm=ring_diameter_mm,
+    )
 
-    timed = time_s is not None or sensitivity_cps_per_kbq is not None
-    if timed or (counts is None and not scene.built_in):
+    def scanner(scene: Scene) -> PET2D:
+        shape, mu = scene.activity.shape, scene.attenuation_per_cm
+        bins = _PAPER_BINS if scene.built_in and shape == _PAPER_SHAPE else None
+        options = {"attenuation_per_cm": mu, "blur": blur, "tof_fwhm_ps": tof_fwhm_ps}
+        return PET2D(shape, scene.spacing_mm, bins, **options)  # pyright: ignore[reportArgumentType]
+
+    pet, notes = scanner(scene), []
+    timed = time_s, sensitivity_cps_per_kbq, axial_fov_mm
+    if any(part is not None for part in timed) or (counts is None and not scene.built_in):
         both = time_s is not None and sensitivity_cps_per_kbq is not None
         _needs_concentration(scene, counts, "a time and a sensitivity", both)
-        if not scene.slice_mm > 0:
-            raise InputError("The file gives no slice spacing, so give the counts (--counts).")
-        rate = parameter("The sensitivity", sensitivity_cps_per_kbq, "positive")  # pyright: ignore[reportArgumentType]
-        time = parameter("The time", time_s, "positive")  # pyright: ignore[reportArgumentType]
-        # In air each view's line integrals add up to the slice's activity over the bin width.
-        counts = _sum_of_a_view(pet, scene) * (pet.bin_mm * scene.slice_mm * 1e-6) * rate * time
-        notes.append(f"The counts follow from {_text(rate)} cps/kBq for {_text(time)} s.")
+        counts, note = _timed_counts(pet, scene, *timed)
+        notes.append(note)
 
     counts = _PAPER_COUNTS if counts is None else counts
     if body_scale != 1:
         scene, rate = scene.resized(body_scale), counts / _sum_of_a_view(pet, scene)
-        shape, options["attenuation_per_cm"] = scene.activity.shape, scene.attenuation_per_cm
-        pet = PET2D(shape, spacing, blur=blur, **options)  # pyright: ignore[reportArgumentType]
+        pet = scanner(scene)
         counts = rate * _sum_of_a_view(pet, scene)
+        notes.append(f"The scaled body gives {_text(counts, ',.0f')} true counts in that time.")
+    notes.insert(0, f"2-D PET, {pet.rays.bins} bins × {pet.rays.angles} angles, {resolution}.")
+    if tof_fwhm_ps is not None:
+        notes.append(
+            f"Time of flight is {_text(tof_fwhm_ps)} ps. EM and the ceiling use it; FBP sums the "
+            "time bins, and gains nothing."
+        )
 
     background = None
     if background_variation:
@@ -145,10 +205,11 @@ def pet_task(
             raise InputError(
                 f"The background's variation is 0 to 0.25; got {background_variation}."
             )
-        background = GaussianField(shape, spacing[0], 1.0, background_variation, background_mm)  # pyright: ignore[reportArgumentType]
-        notes.append(
-            f"The activity varies by {background_variation:.0%} over {background_mm:g} mm."
-        )
+        length = 15.0 if background_mm is None else background_mm
+        background = GaussianField(pet.shape, pet.spacing_mm[0], 1.0, background_variation, length)
+        notes.append(f"The activity varies by {100 * background_variation:g}% over {length:g} mm.")
+    elif background_mm is not None:
+        raise InputError("background_mm has no effect without a background_variation above 0.")
     fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
     return _task(scene, pet, counts, fractions, notes, background)
 
@@ -169,7 +230,7 @@ def spect_task(
 
     Args:
         scene: from `load_scene(..., volume=True)`; by default a chest phantom with a defect.
-        counts: the true counts in all views.
+        counts: the true counts in all views, from the scene's slices alone.
         time_s: of each view, which gives the counts instead for a volume in Bq/mL. Only the
             phantom has a default, 20 s.
         collimator: by default a low-energy high-resolution one.
@@ -188,7 +249,7 @@ def spect_task(
     offsets = (np.argwhere(body.any(0)) - (np.array(shape[1:]) - 1) / 2) * spacing[1:]
     reach = np.linalg.norm(offsets, axis=1).max()
     radius_mm = math.ceil(reach + 10) if radius_mm is None else radius_mm
-    if radius_mm < reach:
+    if not radius_mm >= reach:
         raise InputError(f"An orbit of {radius_mm:g} mm cuts the body, which reaches {reach:.0f}.")
     angles = start_deg + arc_deg * np.arange(views) / views
     camera = SPECT(shape, spacing, angles, radius_mm, mu, collimator)
@@ -196,6 +257,8 @@ def spect_task(
         f"Tc-99m SPECT, {views} views over {arc_deg:g}° at {radius_mm:g} mm, with holes "
         f"of {_text(collimator.hole_mm)} mm by {_text(collimator.length_mm)} mm."
     ]
+    if scene.isotope not in ("", "Tc-99m"):
+        notes.append(f"The file's isotope, {scene.isotope}, is not modelled.")
     if time_s is not None or counts is None:
         time_s = 20.0 if time_s is None and scene.built_in else time_s
         _needs_concentration(scene, counts, "a time for each view", time_s is not None)
@@ -203,5 +266,5 @@ def spect_task(
         if np.ndim(time_s):
             raise InputError("Give one time for all views, or build the Task from an acquisition.")
         counts = camera.acquisition(time_s).trues(scene.activity).sum()
-        notes.append(f"The counts follow from {_text(time_s)} s a view.")
+        notes.append(f"{_text(time_s)} s a view give {_text(counts, ',.0f')} true counts.")
     return _task(scene, camera, counts, {"scatter_fraction": scatter_fraction}, notes)

@@ -19,6 +19,7 @@ OBSERVER_NAMES = {
     "search": "searching observer",
     "cho-paper": "paper's channelized Hotelling observer",
 }
+_TOLD = ", who knows location and background,"
 _TOO_EASY, _TOO_HARD = 0.99, 0.55
 
 
@@ -57,7 +58,7 @@ def main_observer(study: Study) -> str:
 
 def _verdict(study: Study, choice: Choice) -> list[str]:
     observer, area = main_observer(study), float(auc_from_snr(study.ceiling))
-    told = "" if observer == "cho" and study.task.background is None else ", told both,"
+    told = "" if observer == "cho" and study.task.background is None else _TOLD
     merit = f"LROC area {choice.merit:.3f}"
     if observer == "cho":
         merit = f"SNR {choice.merit:.3f}, {choice.merit.value / study.ceiling:.0%} of that ceiling"
@@ -66,18 +67,26 @@ def _verdict(study: Study, choice: Choice) -> list[str]:
         f"The {OBSERVER_NAMES[observer]} does best with {listed([choice.best])}: {merit}.",
         f"As good, within {MARGIN:.0%}: {listed(choice.as_good)}.",
     ]
-    if set(choice.indistinguishable) - set(choice.as_good):
+    if unsure := [one for one in choice.indistinguishable if one not in choice.as_good]:
         sentences.append(
-            f"These realizations cannot tell it from {listed(choice.indistinguishable)}; "
-            "more would narrow that."
+            f"These realizations cannot tell it from {listed(unsure)}; more would narrow that."
         )
+    return sentences
+
+
+def _task_cautions(study: Study) -> list[str]:
+    """Where the task or the range of iterations cannot settle the choice."""
+    observer, sentences = main_observer(study), []
+    name, iteration = study.choose(observer).best
+    if iteration is not None and iteration == study.curves[name][observer].iterations[-1]:
+        sentences.append("The best iteration is the last one tried, so more may do better.")
     areas = [curves[observer].auc.value.max() for curves in study.curves.values()]
     if min(areas) > _TOO_EASY:
         sentences.append(
             f"The task is too easy to separate anything: every reconstruction reaches an AUC "
             f"above {_TOO_EASY}. Try a smaller or fainter lesion, or fewer counts."
         )
-    elif max(area, *areas) < _TOO_HARD:
+    elif max(float(auc_from_snr(study.ceiling)), *areas) < _TOO_HARD:
         sentences.append("The task is too hard for the choice to matter: all are near guessing.")
     return sentences
 
@@ -195,7 +204,7 @@ def study_report(study: Study) -> Report:
     return Report(
         summary | {"results": rows, "quality": quality, "settings": study.settings},
         _table(study),
-        " ".join(sentences + cautions(study)),
+        " ".join(sentences + _task_cautions(study) + cautions(study)),
         _notes(study),
         {
             "study.csv": rows,
@@ -204,6 +213,16 @@ def study_report(study: Study) -> Report:
             "study-quality.png": functools.partial(plot_quality, study),
         },
     )
+
+
+def _by_task(sentences: Sequence[Sequence[str]]) -> list[str]:
+    """Each task's sentences once, with the tasks' numbers unless they hold for all."""
+    merged = []
+    for sentence in dict.fromkeys(itertools.chain(*sentences)):
+        numbers = [number for number, own in enumerate(sentences, 1) if sentence in own]
+        tasks = f"Task{'s' * (len(numbers) > 1)} {ranges(numbers)}: "
+        merged.append(sentence if len(numbers) == len(sentences) else tasks + sentence)
+    return merged
 
 
 def sweep_report(sweep: Sweep) -> Report:
@@ -222,11 +241,13 @@ def sweep_report(sweep: Sweep) -> Report:
             | {f"{observer} [95%]": f"{choice.merit:.3f}", "its peers": listed(peers)}
         )
         quality += [label | row for row in one.quality_rows()]
-        sentences += [f"Task {label['task']}: {sentence}" for sentence in cautions(one)]
+        sentences.append(_task_cautions(one) + cautions(one))
     place = "an unknown" if observer == "search" else "a known"
     scene = "known" if first.task.background is None else "random"
+    lesions = {one.task.description for one in sweep.studies}
+    lesion = lesions.pop() if len(lesions) == 1 else "a lesion"
     conclusion = (
-        f"Each task is to detect a lesion at {place} location on a {scene} background. The table "
+        f"Each task is to detect {lesion} at {place} location on a {scene} background. The table "
         f"gives the best setting for the {OBSERVER_NAMES[observer]}. Its peers lose less than "
         f"{MARGIN:.0%}, or cannot be told from it."
     )
@@ -235,8 +256,8 @@ def sweep_report(sweep: Sweep) -> Report:
     return Report(
         {"tasks": tasks, "results": rows, "quality": quality, "settings": first.settings},
         table,
-        " ".join([conclusion, *sentences]),
-        _notes(first),
+        " ".join([conclusion, *_by_task(sentences)]),
+        _by_task([_notes(one) for one in sweep.studies]),
         {
             "study.csv": rows,
             "study.png": functools.partial(plot_sweep, sweep, observer),

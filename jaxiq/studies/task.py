@@ -57,6 +57,12 @@ class Task:
             )
         if self.background is not None and len(shape) != 2:
             raise InputError("Random backgrounds are 2-D, and this object is not.")
+        if self.background is not None and not np.isclose(*self.spacing_mm, rtol=0.01):
+            y, x = self.spacing_mm
+            raise InputError(
+                f"A random background needs square pixels, and these are {y:g} by {x:g} mm. "
+                "Resample the image."
+            )
         parameter("The activity", self.activity)
         if not is_traced((self.activity, self.lesion)):
             activity, lesion = np.asarray(self.activity), np.asarray(self.lesion)

@@ -48,6 +48,13 @@ def test_several_values_make_a_sweep(command, disc, tmp_path):
     assert ideal[0.4, 1e4] == pytest.approx(2 * ideal[0.2, 1e4], 0.01)
 
 
+def test_a_sweep_of_places_keeps_each_tasks_own_notes(command, disc, tmp_path):
+    words = "--lesion", "6,6", "6,1", "--lesion-mm", 24, "--counts", 1e4, *QUICK
+    record = json.loads(command("study", *disc, *words, "--json", "--out", tmp_path / "out")[1])
+    assert {row["lesion"] for row in record["results"]} == {"6,6,0", "6,1,0"}
+    assert [note[:7] for note in record["notes"] if "left out" in note] == ["Task 2:"]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -61,6 +68,10 @@ def test_several_values_make_a_sweep(command, disc, tmp_path):
         (("--counts", 1e4, "--iterations", 90_000), "limit"),
         (("--counts", 1e4, "--views", 9), "--views"),
         (("--counts", 1e4, "--cutoff", 0.5), "--cutoff"),
+        (("--counts", 1e4, "--isotope", "F-18", "--fwhm-mm", 5), "no effect"),
+        (("--counts", 1e4, "--resolution-model", "off", "--model-fwhm-mm", 5), "is off"),
+        (("--counts", 1e4, "--resolution-model", "on", "--reconstruction", "fbp-hann"), "no use"),
+        (("--counts", 1e4, "--search", 1), "Search farther"),
         (("--counts", 1e4, "--ct", "missing.nii"), "missing.nii"),
     ],
 )

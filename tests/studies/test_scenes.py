@@ -7,6 +7,8 @@ from jaxiq.objects import round_lesion
 from jaxiq.records import Image, InputError
 from jaxiq.studies import load_scene, pet_task, spect_task
 
+changed = dataclasses.replace
+
 
 @pytest.fixture(scope="module")
 def scan():
@@ -36,6 +38,33 @@ def test_counts_follow_from_concentration_sensitivity_and_time(scan):
     assert "Ga-68 (from the file)" in " ".join(task.notes)
     plain = pet_task(load_scene(dataclasses.replace(scan, isotope="")), counts=1e4)
     assert "F-18 (assumed)" in " ".join(plain.notes)
+
+
+def test_an_suv_image_and_a_data_sheet_give_the_same_counts(scan):
+    suv = changed(scan, values=scan.values / 2500, units="SUV")
+    scene = load_scene(suv, bq_per_ml=2500.0)
+    task = pet_task(scene, time_s=60.0, sensitivity_cps_per_kbq=5.0, axial_fov_mm=175.0)
+    assert task.counts() == pytest.approx(5 * np.pi * 5**2 * 0.3 * 20 * 60, 2e-3)
+    assert "20.0% of the activity" in " ".join(task.notes)
+
+
+def test_a_lesion_at_the_edge_of_oblong_pixels_says_what_is_lost_and_where_it_is():
+    image = Image(np.ones((2, 9, 30)), (3.0, 5.0, 2.0), origin_mm=(10.0, 20.0, 30.0))
+    scene = load_scene(image, lesion=(29.5, 4, 1), lesion_mm=12, contrast=-0.5)
+    assert scene.spacing_mm == (5.0, 2.0)
+    assert scene.lesion.sum() * 10 == pytest.approx(-0.5 * np.pi * 36 / 2, 1e-3)
+    assert "50% of the lesion" in " ".join(scene.notes)
+    assert "(69.0, 40.0, 33.0) mm" in " ".join(scene.notes)
+    assert scene.resized(2).lesion.sum() * 4 == pytest.approx(scene.lesion.sum())
+
+
+def test_the_notes_describe_the_scanner_that_was_built(scan):
+    options = {"counts": 1e5, "positron_range_mm": 3.0, "tof_fwhm_ps": 600.0, "body_scale": 1.5}
+    task = pet_task(load_scene(scan), **options)
+    angles, _, bins = task.acquisition.system.data_shape
+    notes = " ".join(task.notes)
+    assert f"{bins} bins × {angles} angles, 3 mm positron range" in notes
+    assert "FBP sums the time bins" in notes
 
 
 def test_a_scan_stored_sagittally_is_cut_across_the_body(scan):
@@ -73,6 +102,26 @@ def test_a_larger_body_at_equal_activity_loses_counts_to_attenuation_alone(scan)
         (lambda scan: load_scene(scan, lesion=(3, 45, 1)), "no activity"),
         (lambda scan: load_scene(scan, pixel_mm=2.0), "4 mm"),
         (lambda scan: load_scene(dataclasses.replace(scan, units="HU")), "emission image"),
+        (lambda scan: load_scene(scan, lesion=(45, 17)), "Z from 0 to 4"),
+        (lambda scan: load_scene(lesion=(45, 17, 0, 9)), "got 4"),
+        (lambda scan: load_scene(lesion=(45, 17, 1)), "outside the image"),
+        (lambda scan: load_scene(scan, lesion_mm=np.nan, volume=True), "diameter"),
+        (lambda scan: load_scene(scan, bq_per_ml=3.0), "already"),
+        (lambda scan: pet_task(isotope="F-18", fwhm_mm=5.0), "isotope would have no effect"),
+        (lambda scan: pet_task(crystal_fwhm_mm=4.5, fwhm_mm=5.0), "crystal_fwhm_mm"),
+        (lambda scan: pet_task(isotope="F-18", positron_range_mm=2.0), "one or the other"),
+        (lambda scan: pet_task(load_scene(scan), counts=1e4, background_mm=9.0), "no effect"),
+        (lambda scan: pet_task(load_scene(scan), counts=1e4, axial_fov_mm=200.0), "not both"),
+        (lambda scan: pet_task(load_scene(changed(scan, units="SUV"))), "1000 × MBq / kg"),
+        (lambda scan: pet_task(load_scene(changed(scan, isotope="Zr-89"))), "Zr-89 .from the file"),
+        (
+            lambda scan: pet_task(
+                load_scene(changed(scan, spacing_mm=(3, 4, 5))),
+                counts=1e4,
+                background_variation=0.1,
+            ),
+            "square pixels",
+        ),
         (lambda scan: load_scene(ct=scan), "needs an activity"),
         (lambda scan: pet_task(load_scene(scan)), "--counts"),
         (lambda scan: pet_task(load_scene(scan), counts=0.0), "above 0"),
