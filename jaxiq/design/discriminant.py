@@ -194,7 +194,7 @@ def select_variables(values: ArrayLike, groups: ArrayLike) -> list[int]:
 
 
 def cross_validated(values: ArrayLike, groups: ArrayLike, *, select: bool = False) -> np.ndarray:
-    """(cases,) whether a discriminant fitted without each case puts it in its own group.
+    """Whether a discriminant fitted without each case puts it in its own group, (cases,).
 
     Beyond 200 cases, a twentieth of them is left out at a time. With `select`, the variables are
     also chosen afresh each time. A case that is alone in its group counts as wrong.

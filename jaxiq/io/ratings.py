@@ -43,7 +43,7 @@ _READER_COLUMN = re.compile(r"(reader|observer|rater|radiologist).+|(r|obs|rad)\
 
 
 class Ratings(dict[str, np.ndarray]):
-    """(rows,) columns by name, as `roc.analyse_ratings` takes them.
+    """Columns by name, each (rows,), as `roc.analyse_ratings` takes them.
 
     `notes` has a sentence for each choice made in reading the file.
     """

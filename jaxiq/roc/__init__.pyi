@@ -1,4 +1,4 @@
-from .areas import Curve as Curve
+from .areas import ROCCurve as ROCCurve
 from .areas import auc as auc
 from .areas import auc_difference as auc_difference
 from .areas import lroc_auc as lroc_auc

@@ -22,13 +22,13 @@ from .influence import (
     group_codes,
 )
 
-__all__ = ["Curve", "auc", "auc_difference", "lroc_auc", "roc_curve"]
+__all__ = ["ROCCurve", "auc", "auc_difference", "lroc_auc", "roc_curve"]
 
 Codes = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Curve:
+class ROCCurve:
     """The corners of an empirical curve, from (0, 0). All fields are (points,).
 
     Attributes:
@@ -84,17 +84,19 @@ def _area(influence: Influence, codes: Codes | None, level: float, lroc: bool) -
     )
 
 
-def roc_curve(absent: ArrayLike, present: ArrayLike, localized: ArrayLike | None = None) -> Curve:
+def roc_curve(
+    absent: ArrayLike, present: ArrayLike, localized: ArrayLike | None = None
+) -> ROCCurve:
     """The empirical curve of scores (m,) and (n,); with `localized` (n,) flags, the LROC curve."""
     x, y, found = checked_classes(absent, present, localized, least=1)
     hits = np.sort(y if found is None else y[found])
     thresholds = np.unique(np.concatenate([x, hits]))[::-1]
     false = (len(x) - np.sort(x).searchsorted(thresholds)) / len(x)
     true = (len(hits) - hits.searchsorted(thresholds)) / len(y)
-    return Curve(np.append(0.0, false), np.append(0.0, true), np.append(np.inf, thresholds))
+    return ROCCurve(np.append(0.0, false), np.append(0.0, true), np.append(np.inf, thresholds))
 
 
-def mean_curve(curves: Sequence[Curve]) -> Curve:
+def mean_curve(curves: Sequence[ROCCurve]) -> ROCCurve:
     """The mean true-positive fraction at each false-positive one, whose area is the mean area."""
     if len(curves) == 1:
         return curves[0]
@@ -103,7 +105,7 @@ def mean_curve(curves: Sequence[Curve]) -> Curve:
     # Where a curve is upright, interpolation gives its top; backwards, its foot.
     top = [np.interp(x, each.false_positive, each.true_positive) for each in curves]
     foot = [np.interp(-x, -each.false_positive[::-1], each.true_positive[::-1]) for each in curves]
-    return Curve(x.repeat(2), np.stack([np.mean(foot, 0), np.mean(top, 0)], 1).ravel(), None)
+    return ROCCurve(x.repeat(2), np.stack([np.mean(foot, 0), np.mean(top, 0)], 1).ravel(), None)
 
 
 def auc(

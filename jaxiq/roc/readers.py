@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
 from ..records import Estimate, InputError
-from .areas import Curve, mean_curve, roc_curve
+from .areas import ROCCurve, mean_curve, roc_curve
 from .inference import NO_VARIANCE, Comparison, compare
 from .influence import Covariance
 from .layout import Layout, Reading, find_label, lay_out
@@ -38,7 +38,7 @@ class Modality:
     degrees_of_freedom: float
     readers: dict[str, Estimate]
     cases: tuple[int, int]
-    curve: Curve
+    curve: ROCCurve
 
 
 @dataclass(frozen=True)
