@@ -25,7 +25,7 @@ def in_pytorch(peer, data, iterations):
         )
         return torch.sparse_csr_tensor(*parts, matrix.shape)
 
-    forward, back, first, second = map(moved, (peer.forward, peer.back, *peer.passes))
+    forward, back, first, second = map(moved, (peer.forward, peer.back, *peer.passes[0]))
     inverse = torch.as_tensor(peer.inverse, device="cuda")
     counts = torch.as_tensor(data.reshape(len(data), -1).T.copy(), device="cuda")
 

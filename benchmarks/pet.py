@@ -17,7 +17,7 @@ from timing import PEER_PYTHON, process, seconds, warm_seconds
 
 from jaxiq.objects import torso
 from jaxiq.recon import mlem
-from jaxiq.systems import PET2D, Acquisition, GaussianBlur
+from jaxiq.systems import PET2D, Acquisition, GaussianBlur, PETBlur
 
 BINS = {80: 117, 128: 185, 256: 367}
 SIGMA_PIXELS = 2 / 2.35482
@@ -53,22 +53,23 @@ def joseph_matrix(size, bins):
 class SciPyMLEM:
     """Float32 CSR products on two threads, with attenuation folded in and a separable blur."""
 
-    def __init__(self, phantom, blurred=True):
+    def __init__(self, phantom, gaussians=((1.0, SIGMA_PIXELS),)):
         size = len(phantom.activity)
         lines = joseph_matrix(size, BINS[size]) * np.float32(phantom.pixel_mm)
         transmission = np.exp(-0.1 * (lines @ phantom.attenuation_per_cm.ravel()))
         self.forward = sparse.csr_array(sparse.diags_array(transmission.astype("f")) @ lines)
         self.back, eye = sparse.csr_array(self.forward.T), sparse.eye_array(size, dtype="f")
-        band = ndimage.gaussian_filter1d(np.eye(size, dtype="f"), SIGMA_PIXELS, mode="constant")
         # As sparse products the blur is several times faster than by scipy.ndimage.
-        pairs = [(sparse.csr_array(band), eye), (eye, sparse.csr_array(band))] * blurred
-        self.passes = [sparse.kron(*pair, "csr") for pair in pairs]
+        self.passes = []
+        for weight, sigma in gaussians:
+            band = ndimage.gaussian_filter1d(np.eye(size, dtype="f"), sigma, mode="constant")
+            pairs = (sparse.csr_array(weight * band), eye), (eye, sparse.csr_array(band))
+            self.passes.append([sparse.kron(*pair, "csr") for pair in pairs])
         self.inverse = 1 / self.blur(self.back @ np.ones((lines.shape[0], 1), "f"))
 
     def blur(self, images):
-        for matrix in self.passes:
-            images = matrix @ images
-        return images
+        parts = [across @ (down @ images) for down, across in self.passes] or [images]
+        return sum(parts[1:], parts[0])
 
     def chunk(self, data, iterations):
         counts = np.ascontiguousarray(data.reshape(len(data), -1).T)
@@ -140,7 +141,8 @@ def peers():
 
 def whole_study():
     phantom, _, data = problem(80, 400)
-    solvers = SciPyMLEM(phantom, blurred=False), SciPyMLEM(phantom)
+    model = [(weight, float(mm2) ** 0.5 / 4) for weight, mm2 in PETBlur("Rb-82").gaussians()]
+    solvers = SciPyMLEM(phantom, ()), SciPyMLEM(phantom, model)
     theirs = sum(seconds(solver, data, 70)[0] for solver in solvers)
     print(f"SciPy's 2 × 400 reconstructions of 70 iterations: {theirs:.1f} s")
     with tempfile.TemporaryDirectory() as folder:

@@ -20,7 +20,7 @@ from ..systems.base import Subsets, System, Tomograph, over_batch, split_views
 from ..systems.blur import GaussianBlur
 from ..systems.layout import plus, times
 from .priors import Prior
-from .steps import Steps, each_iteration
+from .steps import Steps, each_iteration, repeat
 
 __all__ = ["EM", "em_update", "mlem", "osem"]
 
@@ -145,7 +145,7 @@ class EM(eqx.Module):
 
     def __call__(self, data: ArrayLike) -> Array:
         """The image after the last iteration."""
-        return self._over(_last, (self,), data)
+        return self._over(_last, (self, is_traced(self, data)), data)
 
     def trace(
         self, data: ArrayLike, readout: Callable | None = None, per_iteration: PyTree = None
@@ -194,7 +194,7 @@ class EM(eqx.Module):
         def start(data: Array) -> tuple[Array, Array]:
             level = data.sum() * reciprocal(total.sum())
             image = jnp.where(total > 0, stop_gradient(level) if frozen else level, 0)
-            return image, arranged(data)
+            return image, times(arranged(data), 1.0)  # moves a batch last, once for all steps
 
         def update(
             image: Array, system: System, counts: Array, sensitivity: Array, *affine: Array
@@ -217,12 +217,12 @@ class EM(eqx.Module):
         return Steps(start, step, finish)
 
 
-def _last(em: EM, data: Array) -> Array:
+def _last(em: EM, reversible: bool, data: Array) -> Array:
     start, step, finish = em.steps()
 
     def one(counts: Array) -> Array:
         first, context = start(counts)
-        return finish(jax.lax.fori_loop(0, em.iterations, lambda _, x: step(x, context), first))
+        return finish(repeat(em.iterations, lambda _, x: step(x, context), first, reversible))
 
     return over_batch(one, data, em.model.system.data_shape, "data")
 

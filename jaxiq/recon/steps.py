@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 __all__ = ["Steps"]
@@ -37,15 +38,44 @@ def steps_of(reconstruction: Any) -> Steps:
     return Steps(lambda data: (reconstruction(data), None), lambda x, _: x, lambda x: x)
 
 
+def repeat(count: int, body: Callable, carry: Any, reversible: bool) -> Any:
+    """`jax.lax.fori_loop`. Unless it must be `reversible` by `grad`, it is a while loop.
+
+    A scan moves the batch of the data to the front, which costs each step a transposition.
+    """
+    return jax.lax.fori_loop(0, count if reversible else jax.device_put(count), body, carry)
+
+
 def each_iteration(
-    reconstruction: Any, data: Array, readout: Callable, per_iteration: PyTree = None
+    reconstruction: Any,
+    data: Array,
+    readout: Callable,
+    per_iteration: PyTree = None,
+    reversible: bool = True,
 ) -> Any:
     """`readout(image, per_iteration[k])` for each iteration k of one data set, stacked."""
     start, step, finish = steps_of(reconstruction)
     first, context = start(data)
+    count = iterations_of(reconstruction) or 1
 
-    def iteration(estimate: Array, item: PyTree) -> tuple[Array, Any]:
+    def read(estimate: Array, index: Array | int) -> Any:
+        return readout(finish(estimate), jax.tree.map(lambda a: a[index], per_iteration))
+
+    def iteration(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        estimate = step(carry[0], context)
+        stored = jax.tree.map(
+            lambda all_, one: jax.lax.dynamic_update_index_in_dim(all_, one, index, 0),
+            carry[1],
+            read(estimate, index),
+        )
+        return estimate, stored
+
+    def scanned(estimate: Array, index: Array) -> tuple[Array, Any]:
         estimate = step(estimate, context)
-        return estimate, readout(finish(estimate), item)
+        return estimate, read(estimate, index)
 
-    return jax.lax.scan(iteration, first, per_iteration, iterations_of(reconstruction) or 1)[1]
+    if reversible:
+        return jax.lax.scan(scanned, first, jnp.arange(count))[1]
+    shapes = jax.eval_shape(read, first, 0)
+    empty = jax.tree.map(lambda one: jnp.zeros((count, *one.shape), one.dtype), shapes)
+    return repeat(count, iteration, (first, empty), reversible)[1]

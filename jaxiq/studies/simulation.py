@@ -96,7 +96,7 @@ def _realization(
         data, known = draw(key, present)
         if reconstruction is None:
             return data, known
-        return each_iteration(reconstruction, data, readout, items), known
+        return each_iteration(reconstruction, data, readout, items, reversible=False), known
 
     # One class after the other, so that the projector sees one long batch axis.
     return jax.lax.map(one_class, jnp.arange(2))

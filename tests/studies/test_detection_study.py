@@ -198,7 +198,7 @@ def test_bad_input_names_its_cause(small_task, options, message):
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize(("counts", "contrast"), [(20_000, 0.3), (60, 3.0)])
+@pytest.mark.parametrize(("counts", "contrast"), [(20_000, 0.3), (25, 8.0)])
 def test_intervals_cover_a_long_plain_run(small_task, counts, contrast):
     task = small_task(counts, contrast)
     # Four million plain realizations leave an error of about 0.001.
