@@ -148,9 +148,10 @@ def recipes_of(arguments: argparse.Namespace) -> list["Recipe"]:
         raise InputError("--model-fwhm-mm is a resolution model, and --resolution-model is off.")
     default = "on" if gaussian is not None else "both" if arguments.command == "study" else "off"
     model: dict[str, Any] = {"resolution_model": True, "model_fwhm_mm": gaussian}
-    models = {"off": [{}], "on": [model], "both": [{}, model]}[choice or default]
+    choices: dict[str, list[Any]] = {"off": [{}], "on": [model], "both": [{}, model]}
+    models = choices[choice or default]
     common = _given(arguments, "iterations", "subsets")
-    penalties = [{"penalty": value} for value in arguments.penalty or []] or [{}]
+    penalties: list[Any] = [{"penalty": value} for value in arguments.penalty or []] or [{}]
     return [
         Recipe(method, filter_fwhm_mm=width, **modelled, **penalty, **common)
         for method, modelled in itertools.product(iterative, models)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -27,14 +28,23 @@ def typical_site(values: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
     """In the middle slice, a voxel well inside the body whose surroundings are most even."""
     z = len(values) // 2
     plane, size = np.maximum(values[z], 0).astype(float), np.ceil(12 / np.array(spacing_mm[1:]))
-    window = (2 * size + 1).astype(int)
+    window = (2 * size + 1).astype(int).tolist()
     mean = ndimage.uniform_filter(plane, window, mode="constant")
     square = ndimage.uniform_filter(plane**2, window, mode="constant")
-    body = mean > 0.25 * plane.mean()
+    body = mean > 0.25 * mean.mean()
     if not body.any():
         raise InputError(f"The middle slice, {z}, has no activity. Say where the lesion is.")
     roughness = np.where(body, square / np.where(body, mean, 1) ** 2, np.inf)
     return np.array([z, *np.unravel_index(roughness.argmin(), plane.shape)], float)
+
+
+def outline(activity: np.ndarray) -> np.ndarray:
+    """The (y, x) mask of the body in a volume, without the haze and streaks in the air about it."""
+    shadow = activity.mean(0)
+    parts: Any = ndimage.label(shadow > 0.2 * shadow.mean())
+    shares = np.bincount(parts[0].ravel(), shadow.ravel()) / shadow.sum()
+    shares[0] = 0
+    return (shares >= min(0.01, shares.max()))[parts[0]]
 
 
 def body_box(needed: np.ndarray, activity: np.ndarray) -> list[slice]:

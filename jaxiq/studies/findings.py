@@ -102,7 +102,11 @@ class Study:
         for name, curve in curves.items():
             gain = curve.less(curves[winner], index)
             settings = [Setting(name, iteration) for iteration in curve.iterations]
-            as_good += [settings[k] for k in np.flatnonzero(gain.low >= -margin * abs(top.value))]
+            good = np.array(gain.low >= -margin * abs(top.value))
+            # Few ratings give even a setting's difference from itself an error.
+            if name == winner:
+                good[index] = True
+            as_good += [settings[k] for k in np.flatnonzero(good)]
             alike += [settings[k] for k in np.flatnonzero(gain.high >= 0)]
         return Choice(Setting(winner, curves[winner].iterations[index]), top, as_good, alike)
 

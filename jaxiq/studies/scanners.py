@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from ..arrays import is_traced
 from ..checks import parameter
@@ -17,6 +17,7 @@ from ..systems.blur import POSITRON_RANGE_MM, Blur, GaussianBlur, PETBlur
 from ..systems.collimator import Collimator
 from ..systems.pet import PET2D
 from ..systems.spect import SPECT
+from .cropping import outline
 from .scene_loading import load_scene
 from .scenes import Scene
 from .task import Task
@@ -62,7 +63,7 @@ def _needs_concentration(scene: Scene, counts: ArrayLike | None, needed: str, gi
         raise InputError(f"Give the true counts (--counts), or {needed}.")
 
 
-def _sum_of_a_view(pet: PET2D, scene: Scene) -> ArrayLike:
+def _sum_of_a_view(pet: PET2D, scene: Scene) -> Array:
     return pet.forward(scene.activity).sum() / pet.rays.angles
 
 
@@ -188,9 +189,9 @@ def pet_task(
 
     counts = _PAPER_COUNTS if counts is None else counts
     if body_scale != 1:
-        scene, rate = scene.resized(body_scale), counts / _sum_of_a_view(pet, scene)
+        before, scene = _sum_of_a_view(pet, scene), scene.resized(body_scale)
         pet = scanner(scene)
-        counts = rate * _sum_of_a_view(pet, scene)
+        counts = _sum_of_a_view(pet, scene) / before * counts
         notes.append(f"The scaled body gives {_text(counts, ',.0f')} true counts in that time.")
     notes.insert(0, f"2-D PET, {pet.rays.bins} bins × {pet.rays.angles} angles, {resolution}.")
     if tof_fwhm_ps is not None:
@@ -245,8 +246,8 @@ def spect_task(
         raise InputError("SPECT needs a volume: load the scene with volume=True.")
     if not (views >= 2 and 0 < abs(arc_deg) <= 360):
         raise InputError(f"An orbit has 2 views or more in up to 360°; got {views} in {arc_deg}°.")
-    body = scene.activity > 0.2 * scene.activity.mean() if mu is None else mu > 0.05
-    offsets = (np.argwhere(body.any(0)) - (np.array(shape[1:]) - 1) / 2) * spacing[1:]
+    body = outline(scene.activity) if mu is None or mu.max() <= 0.05 else (mu > 0.05).any(0)
+    offsets = (np.argwhere(body) - (np.array(shape[1:]) - 1) / 2) * spacing[1:]
     reach = np.linalg.norm(offsets, axis=1).max()
     radius_mm = math.ceil(reach + 10) if radius_mm is None else radius_mm
     if not radius_mm >= reach:

@@ -16,7 +16,7 @@ from ..objects.cardiac import cardiac_phantom
 from ..objects.lesions import ball, check_centre, check_contrast, round_lesion
 from ..objects.phantoms import torso
 from ..records import Image, InputError
-from .cropping import body_box, coarsened, transaxial, typical_site
+from .cropping import body_box, coarsened, outline, transaxial, typical_site
 from .scenes import Scene
 
 __all__ = ["load_scene"]
@@ -191,13 +191,19 @@ def _scan(
     mu, note = _attenuation(image, slab, *maps, volume)
     notes += [*_cut_off(*disc), note]
 
-    box = (slice(None), *body_box((change != 0) | (False if mu is None else mu > 0.02), values))
-    step = -(-np.array(values[box].shape) // _LONGEST_SIDE[3 if volume else 2])
+    needed = (change != 0) | (False if mu is None else mu > 0.02)
+    box, longest = (slice(None), *body_box(needed, values)), _LONGEST_SIDE[3 if volume else 2]
+    if max(values[box].shape[1:]) > longest:
+        # Haze in the air is not worth the larger voxels that it would cost.
+        box = (slice(None), *body_box(needed, values * outline(values)))
+        if (lost := 1 - values[box].sum() / values.sum()) > 0.002:
+            notes.append(f"{lost:.1%} of the activity, faint and outside the body, is left out.")
+    step = -(-np.array(values[box].shape) // longest)
     step[1:] = step[1:].max()
-    spacing = (image.spacing_mm * step)[axes].tolist()
+    spacing = np.multiply(image.spacing_mm, step)[axes].tolist()
 
     def fitted(array: np.ndarray) -> np.ndarray:
-        return coarsened(array[box], step)[plane]
+        return coarsened(array[box], step.tolist())[plane]
 
     where = f"Slices {slab.start} to {slab.start + len(values) - 1}" if volume else f"Slice {z}"
     how = " and averaged" if step.max() > 1 else ""
@@ -205,7 +211,7 @@ def _scan(
     sides = "×".join(f"{side:.3g}" for side in spacing)
     notes.append(f"{where}, cropped to the body{how}: {shape} voxels of {sides} mm.")
     if len(values) < len(image.values):
-        share = values.sum() / np.maximum(image.values, 0).sum(dtype=float)
+        share = values[box].sum() / np.maximum(image.values, 0).sum(dtype=float)
         notes.append(f"All counts are from there alone, which is {share:.1%} of the activity.")
     return Scene(
         fitted(values),

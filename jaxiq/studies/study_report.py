@@ -112,8 +112,8 @@ def cautions(study: Study) -> list[str]:
         linear = [curve for curve in curves.values() if curve.snr is not None]
         settings = [Setting(name, iteration) for iteration in linear[0].iterations]
         if linear[0].snr_linearized is not None:
-            holds = np.all([curve.linearization_holds for curve in linear], 0)
-            failing += itertools.compress(settings, ~holds)
+            holds = np.array([curve.linearization_holds for curve in linear]).all(0)
+            failing += [settings[k] for k in np.flatnonzero(~holds)]
         beyond = [curve.merit.value > study.ceiling for curve in linear]
         above += itertools.compress(settings, np.any(beyond, 0))
     sentences = []
@@ -154,8 +154,12 @@ def _notes(study: Study) -> list[str]:
     names = "; ".join(f"{key}: {OBSERVER_NAMES[key]}" for key in study.observers)
     names = names.replace("; pw: prewhitening observer", "; pw: a lower bound on prewhitening")
     model = " RM: resolution model." if any("+RM" in name for name in study.curves) else ""
+    ratio = study.settings["internal_noise"]
+    noisy = " and ".join(key for key in study.observers if key not in ("pw", "cho-paper"))
+    internal = [f"Only {noisy} have internal noise, at a variance ratio of {ratio:g}."]
     return [
         *study.task.notes,
+        *(internal if ratio else []),
         f"{names}.{model}".replace(" observer", ""),
         f"{study.settings['realizations']:,} realizations a class. AUCs from SNRs assume Gaussian "
         "scores. A model observer is optimistic: compare settings by it, not with a human reader.",

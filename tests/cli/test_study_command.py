@@ -82,6 +82,13 @@ def test_bad_input_gets_one_line_and_writes_nothing(command, disc, tmp_path, wor
     assert not (tmp_path / "out").exists()
 
 
+def test_the_best_setting_of_an_easy_search_is_as_good_as_itself(command, disc):
+    words = "--counts", 1e6, "--contrast", 3, "--search", *QUICK, "--json"
+    best = json.loads(command("study", *disc, *words)[1])["best"][-1]
+    assert best["observer"] == "search"
+    assert best["iteration"] in [setting["iteration"] for setting in best["as_good"]]
+
+
 def best_snr(command, *words):
     status, text, error = command("study", *words, "--json")
     assert status == 0, error

@@ -67,6 +67,19 @@ def test_the_notes_describe_the_scanner_that_was_built(scan):
     assert "FBP sums the time bins" in notes
 
 
+def test_haze_in_the_air_sets_neither_the_orbit_nor_the_voxel_size():
+    body = round_lesion(np.ones((100, 100)), 4.0, (49.5, 49.5), 80.0, 1000.0)
+    haze = np.random.default_rng(0).exponential(2.0, (2, 100, 100))
+    scene = load_scene(Image(body + haze, (4.0, 4.0, 4.0)), lesion=(50, 50, 0), volume=True)
+    assert scene.spacing_mm == (4.0, 4.0, 4.0)
+    notes = " ".join(spect_task(scene, counts=1e5, views=2).notes)
+    assert 50 <= float(notes.split("° at ")[1].split()[0]) <= 56
+
+
+def test_an_image_smaller_than_the_search_for_even_tissue_gets_a_lesion():
+    assert load_scene(Image(np.ones((1, 3, 3)), (4.0, 4.0, 4.0))).lesion.any()
+
+
 def test_a_scan_stored_sagittally_is_cut_across_the_body(scan):
     direction = np.array([[0, 0, 1], [1, 0, 0], [0, 1, 0.0]])
     turned = Image(scan.values.transpose(2, 0, 1), (4.0, 3.0, 4.0), direction=direction)
