@@ -23,7 +23,7 @@ from jaxiq.systems import PET2D, Acquisition, GaussianBlur
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="few data sets, for a first look")
-parser.add_argument("--realizations", type=int, default=50, help="data sets of each class")
+parser.add_argument("--realizations", type=int, default=20, help="data sets of each class")
 parser.add_argument("--out", type=Path, default=Path("ideal_pet_background"))
 options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
@@ -45,8 +45,10 @@ def background():
 
 
 pet = PET2D((16, 16), 6.0, angles=12, attenuation_per_cm=0.096 * body, blur=GaussianBlur(6.0))
-scan = Acquisition.for_counts(pet, body, 20_000, randoms_fraction=0.1)
-result = ideal_performance(jax.random.key(0), scan, background, lesion, realizations)
+scan = Acquisition.for_counts(pet, body, 6000, randoms_fraction=0.1)
+result = ideal_performance(
+    jax.random.key(0), scan, background, lesion, realizations, tolerance=0.15
+)
 
 # The best linear observer of the same sinograms, from the covariance of many backgrounds.
 images = jax.vmap(lambda key: seed(background, key)())(jax.random.split(jax.random.key(1), 4000))
