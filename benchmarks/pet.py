@@ -146,7 +146,7 @@ def whole_study():
     theirs = sum(seconds(solver, data, 70)[0] for solver in solvers)
     print(f"SciPy's 2 × 400 reconstructions of 70 iterations: {theirs:.1f} s")
     with tempfile.TemporaryDirectory() as folder:
-        runs = {"first run": [], "second run": [], "2,000 realizations": ["--realizations", 2000]}
+        runs = {"first run": [], "second run": [], "1,000 realizations": ["--realizations", 1000]}
         for name, words in runs.items():
             line = "-m", "jaxiq", "study", "--out", f"{folder}/out", *words
             wall, peak, _ = process(*line, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..records import InputError
-from .lanes import WIDEST_LANE, cores, even_width, lanes, start_on_lanes
+from .lanes import WIDEST_LANE, cores, even_width, lanes, start, start_on_lanes
 
 __all__ = ["use_all_cores"]
 
@@ -101,7 +101,7 @@ def _run_batch(
     def share(arrays: PyTree, indices: Array | np.ndarray, cases: tuple) -> PyTree:
         function, key, shared = eqx.combine(arrays, rest)
 
-        def one(index: Array, case: tuple) -> PyTree:
+        def one(index: Any, case: tuple) -> PyTree:
             return function(jax.random.fold_in(key, index), *case, *shared)
 
         return jax.vmap(one)(indices, cases)
@@ -117,7 +117,7 @@ def _run_batch(
 
 def launcher(
     function: Callable, key: PRNGKeyArray, cases: tuple, shared: tuple, devices: tuple[Any, ...]
-) -> Callable[[np.ndarray], list[PyTree]]:
+) -> Callable[..., list[PyTree]]:
     """A function that starts the cases of given indices, and returns their outputs in parts."""
     mesh = None
     if len(set(devices)) > 1:
@@ -129,8 +129,10 @@ def launcher(
     def call(indices: np.ndarray) -> tuple:
         return function, key, shared, mesh, indices, jax.tree.map(lambda leaf: leaf[indices], cases)
 
-    def launch(indices: np.ndarray) -> list[PyTree]:
+    def launch(indices: np.ndarray, compile_only: bool = False) -> list[PyTree]:
         parts = np.split(indices, len(devices) if mesh is None else 1)
+        if compile_only:
+            return start(_run_batch, call(parts[0]), len(parts) > 1, compile_only)
         return start_on_lanes(_run_batch, [call(part) for part in parts])
 
     return launch

@@ -53,7 +53,7 @@ def _thread(lane: int) -> ThreadPoolExecutor:
 
 
 @functools.cache
-def _jitted(function: Callable, one_core: bool) -> Callable:
+def _jitted(function: Callable, one_core: bool) -> Any:
     @functools.wraps(function)
     def joined(arrays: list, others: tuple, structure: Any) -> PyTree:
         return function(*structure.unflatten(eqx.combine(arrays, list(others))))
@@ -63,13 +63,16 @@ def _jitted(function: Callable, one_core: bool) -> Callable:
     return jax.jit(joined, static_argnums=(1, 2), compiler_options=options)
 
 
-def start(function: Callable, arguments: tuple, one_core: bool = False) -> PyTree:
+def start(
+    function: Callable, arguments: tuple, one_core: bool = False, compile_only: bool = False
+) -> PyTree:
     """Run a function as `eqx.filter_jit` would, but without waiting for the result."""
     leaves, structure = jax.tree.flatten(arguments)
     arrays, others = eqx.partition(leaves, eqx.is_array)
     before = _ONE_CORE.set(one_core)
     try:
-        return _jitted(function, one_core)(arrays, tuple(others), structure)
+        jitted, call = _jitted(function, one_core), (arrays, tuple(others), structure)
+        return jitted.lower(*call).compile() if compile_only else jitted(*call)
     finally:
         _ONE_CORE.reset(before)
 

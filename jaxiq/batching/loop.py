@@ -38,6 +38,7 @@ def monte_carlo(
     label: str = "realizations",
     finish: Callable[[np.ndarray, PyTree], PyTree] | None = None,
     total: bool = False,
+    compile_only: bool = False,
 ) -> PyTree:
     """Run a JAX function on many cases, in compiled batches, on all devices and hosts.
 
@@ -60,6 +61,7 @@ def monte_carlo(
             the new ones.
         total: add up the batches' results, in place of joining them along the first axis.
             With a `finish` that sums over its batch, memory does not grow with the count.
+        compile_only: compile what this call would run, and return nothing. Any thread may.
 
     Returns:
         A pytree of NumPy arrays: (cases, ...) each, or the totals.
@@ -72,14 +74,17 @@ def monte_carlo(
     place, processes = place_in_job()
     devices, size = plan(-(-count // processes), batch_size, bytes_each, shared, label)
     width = size * len(devices)
-    if processes > 1:
-        _check_same_job(key, count, width)
     launch = launcher(function, key, inputs, shared, devices)
 
     def batch(start: int) -> np.ndarray:
         """This process's cases in the round from `start`. The last case fills what is left."""
         return np.minimum(start + place * width + np.arange(width), count - 1).astype(np.int32)
 
+    if compile_only:
+        launch(batch(0), compile_only)
+        return None
+    if processes > 1:
+        _check_same_job(key, count, width)
     tally = Tally((function, key, inputs, shared, finish), count, total)
     with tally, progress_bar(label, count, tally.done) as show:
         running, structure = launch(batch(tally.done)), None
@@ -87,7 +92,7 @@ def monte_carlo(
             stop = min(start + width * processes, count)
             kept = max(count - start - place * width, 1)
             outputs = jax.tree.map(lambda *parts, kept=kept: np.concatenate(parts)[:kept], *running)
-            running = launch(batch(stop)) if stop < count else None
+            running = launch(batch(stop)) if stop < count else []
             first = structure is None
             result = finish(batch(start)[:kept], outputs) if finish else outputs
             arrays, structure = jax.tree.flatten(result)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
@@ -14,7 +15,7 @@ from ..observers.channels import Channels, SquareChannels
 from ..recon.steps import iterations_of
 from ..records import InputError
 from .findings import Study, Sweep
-from .known_location import EXTRA_TEMPLATES, fixed_templates, score_known_location
+from .known_location import fixed_templates, score_known_location, simulate_known_location
 from .noise_free import NoiseFree, noise_free
 from .rated import score_paper_protocol, score_search, search_region
 from .recipes import WITH_AND_WITHOUT_MODEL, Reconstructions, by_name
@@ -33,7 +34,10 @@ def channel_templates(task: Task, channels: Channels | ArrayLike | None) -> np.n
     """(channels, *shape), centred on the lesion. The default is the four square bands."""
     shape = task.acquisition.system.shape
     if channels is None or isinstance(channels, Channels):
-        return (channels or SquareChannels()).templates(shape, task.centre, task.spacing_mm)
+        # The bands are per pixel along x, unless another axis is too coarse to hold them.
+        unit_mm = max(task.spacing_mm[-1], max(task.spacing_mm) / 2)
+        family = channels or SquareChannels(unit_mm=unit_mm)
+        return family.templates(shape, task.centre, task.spacing_mm)
     if np.shape(channels)[1:] != shape:
         raise InputError(f"Channels must be (n, {shape}) in shape; got {np.shape(channels)}.")
     return np.asarray(channels, float)
@@ -58,7 +62,7 @@ def study(
     """Score every iteration of each reconstruction, on the same realizations.
 
     The observers are "cho" (channelized Hotelling), "npw" (non-prewhitening) and "pw"
-    (prewhitening over the channels and three templates more, a lower bound on the full one).
+    (prewhitening over the channels and two templates more, a lower bound on the full one).
 
     Args:
         reconstructions: a list of recipes; or by name, recipes and functions from one data set
@@ -74,7 +78,7 @@ def study(
     """
     named = by_name(task, reconstructions)
     templates, key = channel_templates(task, channels), seeded(seed)
-    least = 2 * (len(templates) + EXTRA_TEMPLATES) + 2
+    least = 2 * len(templates) + 8
     name = f"For {len(templates)} channels, the number of realizations"
     whole_number(name, realizations, least, _MOST_REALIZATIONS)
     parameter("The internal noise", internal_noise)
@@ -93,7 +97,12 @@ def study(
 
     def prepare(function: Callable) -> NoiseFree:
         with jax.enable_x64(double):
-            return noise_free(function, mean, change, noisy, fixed, workers > 1)
+            clean = noise_free(function, mean, change, noisy, fixed, workers > 1)
+            if workers > 1:
+                simulate_known_location(
+                    task, source, function, clean, fixed, *run, compile_only=True
+                )
+            return clean
 
     curves, quality, samples, run = {}, {}, {}, (key, realizations)
     with ThreadPoolExecutor(workers) as pool:
@@ -111,18 +120,21 @@ def study(
             if paper_protocol:
                 curves[name]["cho-paper"] = score_paper_protocol(task, templates, one, clean, *run)
     settings = {"realizations": realizations, "seed": seed, "internal_noise": internal_noise}
+    settings["paper_protocol"] = paper_protocol
+    settings["search"] = search if np.ndim(search) == 0 else "a mask"
     return Study(task, float(task.ceiling().snr), curves, quality, samples, settings)
+
+
+@eqx.filter_jit
+def _sample_backgrounds(source: Source, key: Any) -> Any:
+    return jax.vmap(source.sample_background)(jax.random.split(key, 16))
 
 
 def _check_background(source: Source, key: Any) -> None:
     """Activity is cut off at zero, which must be too rare to alter the background's covariance."""
     if source.background is None:
         return
-    background, system = source.background, source.acquisition.system
-    render = jax.jit(
-        jax.vmap(lambda k: background.sample(k).render(system.shape, system.spacing_mm[0]))
-    )
-    negative = (np.asarray(render(jax.random.split(key, 16))) < 0).mean()
+    negative = (np.asarray(_sample_backgrounds(source, key)) < 0).mean()
     if negative > 1e-3:
         raise InputError(
             f"The random background is negative in {negative:.1%} of its pixels, and activity "

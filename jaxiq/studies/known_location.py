@@ -22,19 +22,18 @@ from .simulation import Source, simulate
 from .task import Task
 
 _REGION_VOXELS = 32
-# The two templates that `fixed_templates` adds to the channels, and the lesion's response.
-EXTRA_TEMPLATES = 3
+# The template that `fixed_templates` adds to the channels, and the lesion's response.
+EXTRA_TEMPLATES = 2
 
 
 def fixed_templates(task: Task, channels: np.ndarray) -> np.ndarray:
-    """The channels, then the lesion itself and the back-projection of the ceiling's template.
+    """The channels, then the back-projection of the ceiling's template.
 
-    Those two are the prewhitening templates of a first back-projection and of a converged image.
+    That is the prewhitening template of a converged image.
     """
     scan = task.acquisition
-    converged = scan.system.adjoint(np.asarray(scan.scale) * task.ceiling().template)
-    extra = [np.asarray(image, float) for image in (task.lesion, converged)]
-    return np.concatenate([channels, [image / abs(image).max() for image in extra]])
+    image = np.asarray(scan.system.adjoint(np.asarray(scan.scale) * task.ceiling().template), float)
+    return np.concatenate([channels, [image / abs(image).max()]])
 
 
 def observer_snrs(signal: Any, covariance: Any, internal_noise: float) -> dict[str, Any]:
@@ -85,7 +84,7 @@ def _linearized(source: Source, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     )
     covariance = np.stack(covariance, 1)
     if source.background is not None:
-        covariance += np.asarray(_background_covariance(source, weights))
+        covariance += np.asarray(_background_covariance(source, as_floats(weights)))
     return np.array(signal), covariance
 
 
@@ -129,6 +128,34 @@ def _quality(task: Task, clean: NoiseFree, values: np.ndarray, sums: np.ndarray)
     )
 
 
+def _region(task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices of the lesion's strongest voxels, and which have half its peak."""
+    strength = abs(np.asarray(task.lesion)).ravel()
+    voxels = np.argsort(-strength, kind="stable")[:_REGION_VOXELS]
+    return voxels, strength[voxels] >= strength.max() / 2
+
+
+def simulate_known_location(
+    task: Task,
+    source: Source,
+    reconstruction: Any,
+    clean: NoiseFree,
+    fixed: np.ndarray,
+    *run: Any,
+    **options: Any,
+) -> Any:
+    """`simulate`, reading the templates' outputs, their controls and the lesion's voxels."""
+    none = np.zeros((len(clean.image), 0, source.mean.size))
+    draw = jax.tree_util.Partial(
+        _draw, source, as_floats(none if clean.weights is None else clean.weights)
+    )
+    readout = _Readout(
+        as_floats(fixed), jax.device_put(np.unravel_index(_region(task)[0], fixed.shape[1:]))
+    )
+    items = as_floats(clean.image), as_floats(clean.response)
+    return simulate(task, draw, reconstruction, clean.in_jax, readout, items, *run, **options)
+
+
 def score_known_location(
     task: Task,
     source: Source,
@@ -141,30 +168,20 @@ def score_known_location(
 ) -> tuple[dict[str, Curve], Quality]:
     """Each linear observer's curve, and the image quality at the lesion."""
     count, linearized, method = len(clean.image), {}, "Monte Carlo"
-    weights, white = np.zeros((count, 0, source.mean.size)), np.zeros((2, count, 0, 0))
+    white = np.zeros((2, count, 0, 0))
     if clean.weights is not None:
-        weights, method = clean.weights, "Monte Carlo with control variates"
-        signal, covariance = _linearized(source, weights)
-        white = variates.whitening(covariance)
+        signal, covariance = _linearized(source, clean.weights)
+        white, method = variates.whitening(covariance), "Monte Carlo with control variates"
         linearized = observer_snrs(signal, covariance.mean(0), internal_noise)
 
-    strength = abs(np.asarray(task.lesion)).ravel()
-    voxels = np.argsort(-strength, kind="stable")[:_REGION_VOXELS]
-    inside = strength[voxels] >= strength.max() / 2
+    voxels, inside = _region(task)
     values = np.where(inside, clean.image.reshape(count, -1)[:, voxels], np.nan)
-    totals = simulate(
-        task,
-        jax.tree_util.Partial(_draw, source, as_floats(weights)),
-        reconstruction,
-        clean.in_jax,
-        _Readout(as_floats(fixed), jax.device_put(np.unravel_index(voxels, fixed.shape[1:]))),
-        (as_floats(clean.image), as_floats(clean.response)),
-        key,
-        realizations,
-        functools.partial(_summarize, white, values),
+    summarize = functools.partial(_summarize, white, values)
+    totals = simulate_known_location(
+        task, source, reconstruction, clean, fixed, key, realizations, summarize
     )
     moments, sums = (variates.with_each_left_out(part, realizations) for part in totals)
-    means, covariances = variates.mean_and_covariance(moments, weights.shape[1])
+    means, covariances = variates.mean_and_covariance(moments, white.shape[-1])
     snrs = observer_snrs(means[:, 1] - means[:, 0], covariances.mean(1), internal_noise)
     iterative, ceiling = iterations_of(reconstruction) is not None, float(task.ceiling().snr)
     curves = {

@@ -71,10 +71,8 @@ def _pull_back(
         own_templates = responses[own][:, None]
         stacked = jnp.concatenate([jnp.broadcast_to(fixed, (span, *fixed.shape)), own_templates], 1)
         flat = stacked.reshape(-1, *fixed.shape[1:])
-        columns = (
-            jnp.concatenate([part, part[:spare]]) for part in (flat, jnp.repeat(own, templates))
-        )
-        return jax.vmap(column, (0, 0, None))(*columns, own[-1])[: len(flat)]
+        flat, each = (jnp.concatenate([a, a[:spare]]) for a in (flat, jnp.repeat(own, templates)))
+        return jax.vmap(column, (0, 0, None))(flat, each, own[-1])[: span * templates]
 
     own = np.minimum(np.arange(passes * span), count - 1).reshape(passes, span)
     return jax.lax.map(one_pass, own).reshape(-1, templates, data.size)[:count]
@@ -88,7 +86,8 @@ def _run(reconstruction: Any, data: Array, templates: Array | None) -> tuple:
         first, context = steps.start(counts)
 
         def advance(estimate: Array, _: None) -> tuple[Array, Array]:
-            return (steps.step(estimate, context),) * 2
+            estimate = steps.step(estimate, context)
+            return estimate, estimate
 
         later = jax.lax.scan(advance, first, None, iterations_of(reconstruction) or 1)[1]
         return jnp.concatenate([first[None], later])

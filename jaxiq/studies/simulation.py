@@ -47,6 +47,11 @@ class Source(eqx.Module):
         system = self.acquisition.system
         return source.render(system.shape, system.spacing_mm[0])
 
+    def sample_background(self, key: PRNGKeyArray) -> Array:
+        """One realization of the random background, on the image's pixels."""
+        assert self.background is not None
+        return self._render(self.background.sample(key))
+
     def background_covariance(self, templates: Array) -> Array:
         """(n, n): what the random background adds to the covariance of templates (n, bins)."""
         background, scan = self.background, self.acquisition
@@ -66,7 +71,7 @@ class Source(eqx.Module):
         mean = self.mean
         if self.background is not None:
             key, other = jax.random.split(key)
-            sample = jnp.maximum(self._render(self.background.sample(other)), 0)
+            sample = jnp.maximum(self.sample_background(other), 0)
             mean = self.acquisition.mean(sample * self.per_unit_background())
         change = self.change if change is None else change
         return poisson_counts(key, jnp.maximum(mean + present * change, 0))
@@ -117,6 +122,7 @@ def simulate(
     key: PRNGKeyArray,
     realizations: int,
     summarize: Callable | None = None,
+    compile_only: bool = False,
 ) -> PyTree:
     """Reconstruct and read realizations of both classes.
 
@@ -157,4 +163,5 @@ def simulate(
         bytes_each=4 * float(numbers),
         finish=finish,
         total=summarize is not None,
+        compile_only=compile_only,
     )
