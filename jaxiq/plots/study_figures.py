@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["plot_quality", "plot_study", "plot_sweep"]
 
-_TITLES = {
+TITLES = {
     "cho": "Channelized Hotelling",
     "npw": "Non-prewhitening",
     "pw": "Prewhitening (lower bound)",
@@ -24,7 +24,7 @@ _TITLES = {
 _SWEPT = {"counts": "true counts", "lesion_mm": "lesion diameter (mm)"}
 
 
-def _against_iteration(axes: "Axes", series: Mapping[str, Any], label: str) -> None:
+def against_iteration(axes: "Axes", series: Mapping[str, Any], label: str) -> None:
     """Values (iterations,) by name. A reconstruction with one value is drawn level."""
     sizes = [np.size(getattr(values, "value", values)) for values in series.values()]
     last = max(*sizes, 2)
@@ -37,7 +37,7 @@ def _against_iteration(axes: "Axes", series: Mapping[str, Any], label: str) -> N
         axes.set_xticks([])
 
 
-def _legend(figure: "Figure", axes: "Axes") -> None:
+def legend(figure: "Figure", axes: "Axes") -> None:
     handles, labels = axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
 
@@ -67,13 +67,11 @@ def plot_study(study: Any) -> "Figure":
         curves = {name: curves[observer] for name, curves in study.curves.items()}
         rated = next(iter(curves.values())).snr is None
         label = ("LROC area" if observer == "search" else "AUC") if rated else "SNR"
-        _against_iteration(
-            panel, {k: c.merit for k, c in curves.items()}, f"{label} (95% interval)"
-        )
+        against_iteration(panel, {k: c.merit for k, c in curves.items()}, f"{label} (95% interval)")
         if not rated:
             panel.axhline(study.ceiling, color="black", linewidth=1, label="ideal observer")
-        panel.set_title(_TITLES[observer])
-    _legend(figure, axes[2])
+        panel.set_title(TITLES[observer])
+    legend(figure, axes[2])
     for unused in axes[2 + len(observers) :]:
         unused.remove()
     return figure
@@ -82,12 +80,12 @@ def plot_study(study: Any) -> "Figure":
 def plot_quality(study: Any) -> "Figure":
     """A `Study`'s prewhitening observer and contrast recovery, and resolution against noise."""
     figure, (snr, recovery, trade) = panels(1, 3)
-    _against_iteration(snr, {k: c["pw"].snr for k, c in study.curves.items()}, "SNR (95% interval)")
+    against_iteration(snr, {k: c["pw"].snr for k, c in study.curves.items()}, "SNR (95% interval)")
     snr.axhline(study.ceiling, color="black", linewidth=1, label="ideal observer")
-    snr.set_title(_TITLES["pw"])
-    _legend(figure, snr)
+    snr.set_title(TITLES["pw"])
+    legend(figure, snr)
     shares = {name: 100 * quality.contrast_recovery for name, quality in study.quality.items()}
-    _against_iteration(recovery, shares, "contrast recovery (%)")
+    against_iteration(recovery, shares, "contrast recovery (%)")
     for number, (name, quality) in enumerate(study.quality.items()):
         curve(trade, quality.fwhm_mm, quality.ensemble_noise.map(lambda v: 100 * v), name, number)
     trade.set(xlabel="effective resolution, FWHM (mm)", ylabel="noise of the region's mean (%)")
@@ -116,7 +114,7 @@ def plot_sweep(sweep: Any, observer: str = "cho") -> "Figure":
         )
     merit = "LROC area" if observer == "search" else "SNR"
     axes.set(xlabel=_SWEPT.get(key, key), ylabel=f"best {merit} (95% interval)")
-    axes.set(title=_TITLES[observer], xscale="log" if key == "counts" else "linear")
+    axes.set(title=TITLES[observer], xscale="log" if key == "counts" else "linear")
     if len(x) <= 8:
         axes.set_xticks(x, [f"{value:,.0f}" if key == "counts" else f"{value:g}" for value in x])
         axes.set_xticks([], minor=True)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .study_figures import _TITLES, _against_iteration, _legend
+from .study_figures import TITLES, against_iteration, legend
 from .style import curve, panels
 
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ def plot_tuning(tuning: Any) -> "Figure":
     observer, iteration = tuning.observer, tuning.profile_iteration
     merits = {name: curves[observer].merit for name, curves in tuning.confirmation.curves.items()}
     label = "LROC area" if observer == "search" else "SNR"
-    _against_iteration(first, merits, f"{label} (95% interval)")
-    first.set_title(f"{_TITLES[observer]}, fresh realizations")
+    against_iteration(first, merits, f"{label} (95% interval)")
+    first.set_title(f"{TITLES[observer]}, fresh realizations")
     place = 1.5 if iteration is None else tuning.best.passes(tuning.confirmation.task)[0]
     first.plot(place, tuning.after.value, label="best", **_STAR)
-    linear = _TITLES["npw" if observer == "search" else observer]
+    linear = TITLES["npw" if observer == "search" else observer]
     for panel, (name, (grid, snr)) in zip(others, tuning.profiles.items(), strict=True):
         curve(panel, grid, snr, series=len(merits) - 1)
         own = getattr(tuning.best, name)
@@ -47,5 +47,5 @@ def plot_tuning(tuning: Any) -> "Figure":
     for panel, name in zip([first, *others], ["iterations", *tuning.profiles], strict=True):
         if name in tuning.as_good:
             panel.axvspan(*tuning.as_good[name], color="0.9", zorder=0, label="as good")
-    _legend(figure, first)
+    legend(figure, first)
     return figure

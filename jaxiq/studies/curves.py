@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import divide
 from ..records import Estimate
 from ..roc.areas import auc_difference
 from ..roc.snr import auc_from_snr
@@ -13,6 +14,8 @@ __all__ = ["Curve", "Quality"]
 
 # A linearized SNR is said to disagree when it is outside the interval and off by this share.
 _AGREEMENT = 0.02
+# What float32 leaves of error where the linearization is exact.
+_ROUNDING = 3e-5
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,13 @@ class Curve:
         """
         whole, left_out = snr[0], snr[1:]
         value = whole - (len(left_out) - 1) * (left_out.mean(0) - whole)
-        chance = 4 * Estimate.from_jackknife(value, left_out).standard_error + 1e-4 * ceiling
-        value = np.where(value < ceiling + chance, np.minimum(value, ceiling), value)
-        estimate = Estimate.from_jackknife(value, left_out, method)
+        # The replicates of a residual have heavy tails, which make their variance less certain.
+        squares = (left_out - left_out.mean(0)) ** 2
+        variance, groups = squares.mean(0), len(squares)
+        freedom = np.clip(2 * groups * divide(variance**2, squares.var(0), 1), 2, groups - 1)
+        error = np.hypot(np.sqrt((groups - 1) * variance), _ROUNDING * value)
+        value = np.where(value < ceiling + 4 * error, np.minimum(value, ceiling), value)
+        estimate = Estimate.from_error(value, error, method, degrees_of_freedom=freedom)
         area = estimate.map(auc_from_snr)
         area = Estimate(area.value, area.standard_error, *area.interval, "from the SNR")
         return cls(numbered(len(whole), iterative), area, estimate, linearized, left_out)

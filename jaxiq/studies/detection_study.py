@@ -121,7 +121,7 @@ def study(
                 curves[name]["cho-paper"] = score_paper_protocol(task, templates, one, clean, *run)
     settings = {"realizations": realizations, "seed": seed, "internal_noise": internal_noise}
     settings["paper_protocol"] = paper_protocol
-    settings["search"] = search if np.ndim(search) == 0 else "a mask"
+    settings["search"] = search if search is None or np.ndim(search) == 0 else "a mask"
     return Study(task, float(task.ceiling().snr), curves, quality, samples, settings)
 
 

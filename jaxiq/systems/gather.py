@@ -96,7 +96,7 @@ def build_short_table(matrix: csr_array) -> Table:
     indices, bits = np.zeros((2, 1, 1, *filled.shape), np.uint32)
     indices[0, 0][filled] = matrix.indices
     bits[0, 0][filled] = matrix.data.astype(np.float32).view(np.uint32)
-    sources, slots = (np.zeros((0, size), np.uint32) for size in matrix.shape[::-1])
+    slots, sources = (np.zeros((0, size), np.uint32) for size in matrix.shape or ())
     return Table(indices, bits, np.zeros(0, np.int32), sources, slots)  # pyright: ignore[reportArgumentType]
 
 
