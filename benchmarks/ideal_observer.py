@@ -9,13 +9,13 @@ each with a `model` and `cases` of `events`. The last line printed is JSON: `log
 import argparse
 import json
 import math
+import os
 from pathlib import Path
 
 import jax
 import numpy as np
 from timing import seconds
 
-from jaxiq.batching import use_all_cores
 from jaxiq.objects import GaussianSource, LumpyBackground
 from jaxiq.observers.ideal import ideal_log_ratio
 from jaxiq.systems import PixelatedCamera, PlanarCamera
@@ -77,7 +77,7 @@ def race(images, ours, wall):
     walk(images[:1], 10)
     walk_wall, walked = seconds(walk, images, WALK_STEPS)
     truth = score_images(images, tolerance=0.015, seed=1)[0].log_ratio.value
-    print(f"{len(images)} images, {jax.device_count()} devices; errors against a run to ±0.015")
+    print(f"{len(images)} images, {os.cpu_count()} cores; errors against a run to ±0.015")
     print(f"{'':28}ms/image  RMS error  worst  off by 0.3")
     rows = ("jaxiq", wall, ours), (f"random walk, {WALK_STEPS:,} steps", walk_wall, walked)
     for name, time, values in rows:
@@ -91,7 +91,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path)
     file = parser.parse_args().file
-    use_all_cores()
     if file and file.suffix.lower() == ".json":
         score, data = score_lists, json.loads(file.read_text())
         answers = [case.get("log_ratio", np.nan) for group in data for case in group["cases"]]

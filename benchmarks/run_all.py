@@ -1,12 +1,15 @@
 """Run every benchmark in turn, each in a process of its own."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+# The peers bring their own threads, and BLAS threads on top would slow them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 failed = []
 for script in sorted(Path(__file__).parent.glob("*.py")):
-    if script.name not in ("run_all.py", "timing.py"):
+    if script.name not in ("run_all.py", "timing.py", "random_walk.py"):
         print(f"\n== {script.name}", flush=True)
         if subprocess.run([sys.executable, script]).returncode:
             failed.append(script.name)

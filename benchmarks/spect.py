@@ -20,7 +20,7 @@ from jaxiq.systems import SPECT, Collimator
 def peer(folder, **job):
     """Run a job in a new PyTomography process. Returns its results and the wall time."""
     np.savez(folder / "peer_job.npz", **job)
-    script = Path(__file__).with_name("spect_peer.py")
+    script = Path(__file__).with_name("peers") / "spect_peer.py"
     line = [PEER_PYTHON, "-W", "ignore", script, folder / "peer_job.npz", folder / "result.npz"]
     start = time.perf_counter()
     subprocess.run(line, check=True)

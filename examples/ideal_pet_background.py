@@ -14,7 +14,6 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.handlers import seed
 
-from jaxiq.batching import use_all_cores
 from jaxiq.observers import hotelling
 from jaxiq.observers.ideal import ideal_performance
 from jaxiq.plots import curve, panels, picture
@@ -27,7 +26,6 @@ parser.add_argument("--realizations", type=int, default=20, help="data sets of e
 parser.add_argument("--out", type=Path, default=Path("ideal_pet_background"))
 options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
-use_all_cores()
 realizations = 2 if options.quick else options.realizations
 
 y, x = (np.indices((16, 16)) - 7.5) * 6.0

@@ -9,7 +9,6 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxiq.batching import use_all_cores
 from jaxiq.objects import GaussianSource, LumpyBackground
 from jaxiq.observers import list_mode_hotelling, lumpy_hotelling_snr2, snr2_upper_bound
 from jaxiq.observers.ideal import ideal_performance
@@ -23,7 +22,6 @@ parser.add_argument("--realizations", type=int, default=20, help="lists of each 
 parser.add_argument("--out", type=Path, default=Path("list_mode_figure"))
 options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
-use_all_cores()
 widths_mm, events, realizations = (4.5, 5.0, 5.5), (10, 100, 1000, 10_000), options.realizations
 if options.quick:
     widths_mm, events, realizations = (4.5,), (10,), 4

@@ -13,23 +13,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..records import InputError
-from .lanes import WIDEST_LANE, cores, even_width, lanes, start, start_on_lanes
-
-__all__ = ["use_all_cores"]
+from .lanes import WIDEST_LANE, even_width, lanes, start, start_on_lanes
 
 _CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
 _WIDEST_ON_GPU, _WIDEST_UNMEASURED = 4096, 512
 _SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
-
-
-def use_all_cores() -> None:
-    """Give JAX one CPU device for each core that this process may use, so that all run cases.
-
-    Call it before any other use of JAX. A number of devices that the user has set is kept.
-    """
-    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
-        jax.config.update("jax_num_cpu_devices", cores())
 
 
 @functools.cache

@@ -108,15 +108,27 @@ def across_cores(function: Callable, operands: tuple, batch: Array, rank: int, w
     size = min(even_width(-(-count // used), max(widest, 1)), count)
     # The last batch is moved back to end with the cases, so that all have one shape.
     starts = np.minimum(np.arange(0, count + -count % (used * size), size), count - size)
-    results = None
-    for round_ in starts.reshape(-1, used):
-        calls = [(*operands, cases[first : first + size]) for first in round_]
-        for first, part in zip(round_, start_on_lanes(function, calls), strict=True):
+    rounds, results = starts.reshape(-1, used), None
+
+    def launch(firsts: np.ndarray) -> list[PyTree]:
+        return start_on_lanes(function, [(*operands, cases[at : at + size]) for at in firsts])
+
+    running = launch(rounds[0])
+    for number, firsts in enumerate(rounds, 1):
+        finishing, running = running, launch(rounds[number]) if number < len(rounds) else []
+        for first, part in zip(firsts, finishing, strict=True):
             if results is None:
-                results = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), part)
+                results = jax.tree.map(lambda a: _aligned((count, *a.shape[1:]), a.dtype), part)
             for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
                 whole[first : first + size] = piece
     return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX takes over without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _inside_trace() -> bool:
