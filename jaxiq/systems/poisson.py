@@ -26,7 +26,8 @@ def _by_summing(tail: Array, mean: Array) -> Array:
         return following, beyond - following, count + (tail < beyond)
 
     start = jnp.exp(-mean), -jnp.expm1(-mean), jnp.zeros_like(tail)
-    return jax.lax.fori_loop(0, _TERMS, step, start, unroll=4)[2]
+    # Unrolled, it makes one pass over memory, but takes longer to compile.
+    return jax.lax.fori_loop(0, _TERMS, step, start, unroll=True if mean.size > 2**17 else 4)[2]
 
 
 def _by_expansion(normal: Array, mean: Array) -> Array:
