@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="jaxiq-tests-"))
+# The tests share their compilations with each other, and leave the user's cache alone.
+CACHE = tempfile.TemporaryDirectory(prefix="jaxiq-tests-")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", CACHE.name)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from ..observers.linear import hotelling, template_observer, with_internal_noise
 from ..records import InputError
 from ..studies.detection_study import channel_templates
 from ..studies.recipes import Recipe
-from ..studies.simulation import Source
+from ..studies.simulation import TaskSampler
 from ..studies.task import Task
 
 __all__ = ["linearized_snr", "sampled_snr"]
@@ -62,7 +62,7 @@ def linearized_snr(
     It is a study's `snr_linearized` at the last iteration. An optimizer will exploit its errors,
     so confirm an optimum with `study`, whose other arguments these are.
     """
-    source = Source.of(task)
+    source = TaskSampler.of(task)
     middle = jnp.maximum(source.mean + source.change / 2, 0)
     linear = linearize(_built(reconstruction, task), middle)
     templates = _templates(task, observer, channels, lambda: linear.response(source.change))
@@ -90,7 +90,7 @@ def sampled_snr(
     The observer is trained on the same batch, so the value is biased high. The gradient passes
     through the Poisson draws, as `poisson_counts` describes.
     """
-    source, function = Source.of(task), _built(reconstruction, task)
+    source, function = TaskSampler.of(task), _built(reconstruction, task)
 
     def response() -> Array:
         return function(jnp.maximum(source.mean + source.change, 0)) - function(source.mean)

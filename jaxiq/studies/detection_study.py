@@ -19,7 +19,7 @@ from .known_location import fixed_templates, score_known_location, simulate_know
 from .noise_free import NoiseFree, noise_free
 from .rated import score_paper_protocol, score_search, search_region
 from .recipes import WITH_AND_WITHOUT_MODEL, Reconstructions, by_name
-from .simulation import Source
+from .simulation import TaskSampler
 from .task import Task
 
 __all__ = ["study", "sweep"]
@@ -82,7 +82,7 @@ def study(
     name = f"For {len(templates)} channels, the number of realizations"
     whole_number(name, realizations, least, _MOST_REALIZATIONS)
     parameter("The internal noise", internal_noise)
-    source = Source.of(task)
+    source = TaskSampler.of(task)
     mean, change = np.asarray(source.mean), np.asarray(source.change)
     if not 1 <= mean.sum() <= _MOST_COUNTS:
         raise InputError(f"A study takes 1 to {_MOST_COUNTS:.0e} counts; got {mean.sum():.3g}.")
@@ -126,11 +126,11 @@ def study(
 
 
 @eqx.filter_jit
-def _sample_backgrounds(source: Source, key: Any) -> Any:
+def _sample_backgrounds(source: TaskSampler, key: Any) -> Any:
     return jax.vmap(source.sample_background)(jax.random.split(key, 16))
 
 
-def _check_background(source: Source, key: Any) -> None:
+def _check_background(source: TaskSampler, key: Any) -> None:
     """Activity is cut off at zero, which must be too rare to alter the background's covariance."""
     if source.background is None:
         return

@@ -18,7 +18,7 @@ from ..records import Estimate
 from ..systems.layout import plus
 from .curves import Curve, Quality
 from .noise_free import NoiseFree
-from .simulation import Source, simulate
+from .simulation import TaskSampler, simulate
 from .task import Task
 
 _REGION_VOXELS = 32
@@ -63,18 +63,20 @@ class _Readout(eqx.Module):
         return outputs, noise[self.voxels]
 
 
-def _draw(source: Source, weights: Array, key: PRNGKeyArray, present: Array) -> tuple[Array, Array]:
+def _draw(
+    source: TaskSampler, weights: Array, key: PRNGKeyArray, present: Array
+) -> tuple[Array, Array]:
     data = source.draw(key, present)
     noise = data - source.mean - present * source.change
     return data, jnp.matmul(weights, noise.ravel(), precision="highest")
 
 
 @eqx.filter_jit
-def _background_covariance(source: Source, weights: Array) -> Array:
+def _background_covariance(source: TaskSampler, weights: Array) -> Array:
     return jax.lax.map(lambda templates: source.background_covariance(templates), weights)
 
 
-def _linearized(source: Source, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _linearized(source: TaskSampler, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The controls' signal (iteration, n) and covariance (class, iteration, n, n)."""
     mean, change = (np.asarray(part, float).ravel() for part in (source.mean, source.change))
     variances = np.maximum([mean, mean + change], 0)[:, None]
@@ -137,7 +139,7 @@ def _region(task: Task) -> tuple[np.ndarray, np.ndarray]:
 
 def simulate_known_location(
     task: Task,
-    source: Source,
+    source: TaskSampler,
     reconstruction: Any,
     clean: NoiseFree,
     fixed: np.ndarray,
@@ -158,7 +160,7 @@ def simulate_known_location(
 
 def score_known_location(
     task: Task,
-    source: Source,
+    source: TaskSampler,
     reconstruction: Any,
     clean: NoiseFree,
     fixed: np.ndarray,

@@ -19,7 +19,7 @@ from ..roc.areas import lroc_auc
 from ..roc.binormal import fit_binormal
 from .curves import Curve, numbered
 from .noise_free import NoiseFree
-from .simulation import Source, simulate
+from .simulation import TaskSampler, simulate
 from .task import Task
 
 _LIKE_UPTAKE = 0.25
@@ -54,7 +54,7 @@ def search_region(task: Task, search: float | ArrayLike) -> np.ndarray:
 
 
 def _draw_anywhere(
-    source: Source, lesion: Array, shifts: Array, key: PRNGKeyArray, present: Array
+    source: TaskSampler, lesion: Array, shifts: Array, key: PRNGKeyArray, present: Array
 ) -> tuple[Array, Array]:
     where, key = jax.random.split(key)
     shift = jax.random.choice(where, shifts)
@@ -88,7 +88,7 @@ def score_search(
     padded = np.pad(clean.response, [(0, 0), *zip(half, half, strict=True)])
     templates = padded[:, *map(slice, site, site + 2 * half + 1)]
     shifts = jax.device_put(np.argwhere(region) - site)
-    source = Source.of(task, independent=True)
+    source = TaskSampler.of(task, independent=True)
     (scores, found), shift = simulate(
         task,
         jax.tree_util.Partial(_draw_anywhere, source, as_floats(task.lesion), shifts),
@@ -121,7 +121,7 @@ class _Displayed(eqx.Module):
         return jnp.tensordot(self.channels, grey, crop.ndim, precision="highest")
 
 
-def _draw(source: Source, key: PRNGKeyArray, present: Array) -> tuple[Array, None]:
+def _draw(source: TaskSampler, key: PRNGKeyArray, present: Array) -> tuple[Array, None]:
     return source.draw(key, present), None
 
 
@@ -138,7 +138,7 @@ def score_paper_protocol(
     corner = jax.device_put(np.array([part.start for part in box]))
     outputs, _ = simulate(
         task,
-        jax.tree_util.Partial(_draw, Source.of(task, independent=True)),
+        jax.tree_util.Partial(_draw, TaskSampler.of(task, independent=True)),
         reconstruction,
         clean.in_jax,
         _Displayed(as_floats(channels[:, *box]), corner),

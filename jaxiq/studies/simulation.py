@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..objects.backgrounds import Background
 
 
-class Source(eqx.Module):
+class TaskSampler(eqx.Module):
     """Draws a task's data. The two classes share their random numbers unless `independent`."""
 
     mean: Array
@@ -32,7 +32,7 @@ class Source(eqx.Module):
     independent: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, task: Task, independent: bool = False) -> "Source":
+    def of(cls, task: Task, independent: bool = False) -> "TaskSampler":
         """The source of this task's data."""
         activity = as_floats(task.activity)
         return cls(*task.means(), task.acquisition, activity, task.background, independent)
