@@ -1,6 +1,7 @@
 """Interfile 3.3, and the dialect of it that STIR, CASToR and GATE write."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -164,7 +165,7 @@ class Header:
         last, folder = PureWindowsPath(name).name.lower(), self.path.parent
         namesakes = (path for path in folder.iterdir() if path.name.lower() == last)
         named = folder / name
-        found = named if named.is_file() else next(filter(Path.is_file, namesakes), None)
+        found = named if os.path.isfile(named) else next(filter(Path.is_file, namesakes), None)
         if found is None:
             raise self.error("name of data file", "it must name a file that exists")
         return found

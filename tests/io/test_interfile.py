@@ -164,3 +164,9 @@ def test_any_header_gives_an_image_or_a_plain_error(write_interfile, examples):
             assert peak < 2**24
 
     check()
+
+
+def test_a_data_file_name_too_long_to_exist_is_a_missing_file(write_interfile):
+    path = write_interfile(VALUES, VOLUME | {"!name of data file": "x" * 300})
+    with pytest.raises(InputError, match="must name a file that exists"):
+        read_stack(path)
