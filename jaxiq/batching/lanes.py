@@ -5,13 +5,15 @@ step. A whole computation on each core is nearly twice as fast, and computations
 from different threads run side by side.
 """
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import equinox as eqx
 import jax
@@ -23,6 +25,7 @@ from ..arrays import is_traced
 _VECTOR, _FEW = 8, 32
 WIDEST_LANE = 104
 _ONE_CORE = ContextVar("one_core", default=False)
+_SAFE: WeakKeyDictionary = WeakKeyDictionary()
 
 
 def cores() -> int:
@@ -63,18 +66,37 @@ def _jitted(function: Callable, one_core: bool) -> Any:
     return jax.jit(joined, static_argnums=(1, 2), compiler_options=options)
 
 
-def start(
-    function: Callable, arguments: tuple, one_core: bool = False, compile_only: bool = False
-) -> PyTree:
-    """Run a function as `eqx.filter_jit` would, but without waiting for the result."""
+@contextlib.contextmanager
+def _call(function: Callable, arguments: tuple, one_core: bool) -> Iterator[tuple[Any, tuple]]:
+    """The jitted function and its arguments, with arrays traced and all else static."""
     leaves, structure = jax.tree.flatten(arguments)
     arrays, others = eqx.partition(leaves, eqx.is_array)
     before = _ONE_CORE.set(one_core)
     try:
-        jitted, call = _jitted(function, one_core), (arrays, tuple(others), structure)
-        return jitted.lower(*call).compile() if compile_only else jitted(*call)
+        yield _jitted(function, one_core), (arrays, tuple(others), structure)
     finally:
         _ONE_CORE.reset(before)
+
+
+def start(
+    function: Callable, arguments: tuple, one_core: bool = False, compile_only: bool = False
+) -> PyTree:
+    """Run a function as `eqx.filter_jit` would, but without waiting for the result."""
+    with _call(function, arguments, one_core) as (jitted, call):
+        return jitted.lower(*call).compile() if compile_only else jitted(*call)
+
+
+def _may_run_beside_itself(function: Callable, arguments: tuple) -> bool:
+    """Whether several runs at once are safe on a CPU.
+
+    A batched LAPACK routine waits, on one of XLA's threads, for work that it gave to the others.
+    With one such routine on every thread, they wait for ever.
+    """
+    with _call(function, arguments, True) as (jitted, call):
+        traced = jitted.trace(*call)
+        if traced.jaxpr not in _SAFE:
+            _SAFE[traced.jaxpr] = "@lapack_" not in traced.lower().as_text()
+        return _SAFE[traced.jaxpr]
 
 
 def start_on_lanes(function: Callable, calls: Sequence[tuple]) -> list[PyTree]:
@@ -83,13 +105,13 @@ def start_on_lanes(function: Callable, calls: Sequence[tuple]) -> list[PyTree]:
 
     def elsewhere(arguments: tuple) -> PyTree:
         with jax.enable_x64(double):
-            return start(function, arguments, len(calls) > 1)
+            return start(function, arguments, True)
 
+    if len(calls) == 1 or not _may_run_beside_itself(function, calls[0]):
+        return [start(function, arguments, len(calls) > 1) for arguments in calls]
     # The first call compiles for all.
-    first = start(function, calls[0], len(calls) > 1)
-    others = [
-        _thread(lane).submit(elsewhere, arguments) for lane, arguments in enumerate(calls[1:])
-    ]
+    first = start(function, calls[0], True)
+    others = [_thread(lane).submit(elsewhere, call) for lane, call in enumerate(calls[1:])]
     return [first, *(other.result() for other in others)]
 
 

@@ -12,8 +12,10 @@ from jaxtyping import ArrayLike
 from ..batching.lanes import lanes
 from ..checks import parameter, whole_number
 from ..observers.channels import Channels, SquareChannels
-from ..recon.steps import iterations_of
+from ..recon.em import EM
 from ..records import InputError
+from ..systems.pet import PET2D
+from ..systems.spect import SPECT
 from .findings import Study, Sweep
 from .known_location import fixed_templates, score_known_location, simulate_known_location
 from .noise_free import NoiseFree, noise_free
@@ -95,6 +97,13 @@ def study(
     noisy = np.random.default_rng(seed).poisson(np.maximum(mean + change, 0)).astype(mean.dtype)
     double, workers = jax.config.jax_enable_x64, min(lanes(), len(named), _MOST_AT_ONCE)  # pyright: ignore[reportAttributeAccessIssue]
 
+    # A user's own function or system may not be safe to run beside another.
+    if not all(
+        isinstance(one, EM) and isinstance(one.model.system, PET2D | SPECT)
+        for one in named.values()
+    ):
+        workers = 1
+
     def prepare(function: Callable) -> NoiseFree:
         with jax.enable_x64(double):
             clean = noise_free(function, mean, change, noisy, fixed, workers > 1)
@@ -106,8 +115,7 @@ def study(
 
     curves, quality, samples, run = {}, {}, {}, (key, realizations)
     with ThreadPoolExecutor(workers) as pool:
-        # A user's own function may not be safe to call from a thread.
-        ahead = pool.map if all(map(iterations_of, named.values())) else map
+        ahead = pool.map if workers > 1 else map
         for (name, one), clean in zip(named.items(), ahead(prepare, named.values()), strict=True):
             curves[name], quality[name] = score_known_location(
                 task, source, one, clean, fixed, *run, internal_noise

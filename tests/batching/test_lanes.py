@@ -28,3 +28,18 @@ def test_constants_inside_jit_and_float64_in_a_block(monkeypatch):
     with jax.enable_x64():
         result = lanes.across_cores(sums, (2,), jnp.asarray(batch.copy()), 1, 3)
     np.testing.assert_array_equal(result["reversed"], batch[:, ::-1])
+
+
+def test_linear_algebra_never_runs_on_two_lanes_at_once(monkeypatch):
+    def triangles(batch):
+        return jnp.linalg.qr(batch, mode="r")
+
+    monkeypatch.setattr(lanes, "cores", lambda: 2)
+    used, thread = [], lanes._thread
+    monkeypatch.setattr(lanes, "_thread", lambda lane: used.append(lane) or thread(lane))
+    batch = np.random.default_rng(0).random((6, 5, 5), np.float32)
+    found = lanes.across_cores(triangles, (), batch, 2, 3)
+    np.testing.assert_allclose(abs(found), abs(np.linalg.qr(batch, mode="r")), atol=1e-5)
+    assert not used
+    lanes.across_cores(sums, (2,), batch, 2, 3)
+    assert used
