@@ -8,8 +8,6 @@ import numpy as np
 from ..records import InputError
 from .streams import diverted
 
-__all__ = ["join_hosts"]
-
 _SILENCE_S = 30
 
 

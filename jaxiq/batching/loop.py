@@ -14,8 +14,6 @@ from .progress import progress_bar
 from .resuming import Tally
 from .storage import pack, unpack
 
-__all__ = ["monte_carlo"]
-
 _MOST_CASES = 2**31 - 1
 
 

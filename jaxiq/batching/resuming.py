@@ -24,8 +24,6 @@ from .fingerprint import fingerprint, matches
 from .hosts import exchange, place_in_job
 from .storage import pack, unpack, write_atomically
 
-__all__ = ["saving_progress"]
-
 FORMAT_VERSION = 1
 
 

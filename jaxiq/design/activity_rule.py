@@ -14,8 +14,6 @@ from .dependence import LEVEL, Dependence, permutation_test
 from .discriminant import Discriminant, cross_validated, linear_discriminant, select_variables
 from .measurements import Measurements
 
-__all__ = ["DiscriminantResult", "Recommendation", "discriminant_method", "recommend_activity"]
-
 Better = Mapping[str, Literal["higher", "lower"]]
 LEAST_CORRECT = 0.75
 

@@ -17,8 +17,6 @@ from ..systems.poisson import poisson_counts
 from ..systems.spect import SPECT
 from .measurements import Measurements
 
-__all__ = ["CardiacCases", "CardiacExperiment"]
-
 # The paper's table 1: the lesions at its positions 1 and 2.
 _SITES = ("anterior", "inferior")
 _LAYOUTS = (("L1", ""), ("", "L2"), ("L3", ""), ("L1", "L2"), ("L3", "L2"), ("L1", "L3"), ("", ""))

@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 
 from ..records import InputError
 
-__all__ = ["Clusters", "cluster_cases"]
-
 
 @dataclass(frozen=True)
 class Clusters:

@@ -7,8 +7,6 @@ from scipy.special import betainc, fdtri, ncfdtr
 
 from .clusters import group_means
 
-__all__ = ["Dependence"]
-
 LEVEL, POWER = 0.05, 0.8
 _TIED = 1e-7
 

@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 from ..records import InputError
 from .clusters import group_means
 
-__all__ = ["Discriminant", "cross_validated", "linear_discriminant", "select_variables"]
-
 _POOR_CORRELATION = 0.2
 _MOST_FOLDS = 200
 # Keeps a variable that is constant within groups, and so separates them perfectly, usable.

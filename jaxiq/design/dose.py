@@ -7,8 +7,6 @@ import numpy as np
 
 from ..records import Estimate, InputError
 
-__all__ = ["Dose", "least_dose"]
-
 # Doses and merits are handled as logarithms, in which the square-root law is a line of slope ½.
 _LEAST = np.log(1e-6)
 _SHORTEST_STEP, _LONGEST_STEP = 0.1, np.log(30)

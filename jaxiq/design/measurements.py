@@ -11,8 +11,6 @@ from ..io.numerals import parse_number
 from ..io.tables import Table, name_key, read_table
 from ..records import InputError
 
-__all__ = ["Measurements", "read_measurements"]
-
 _FEWEST_CASES, _MOST_CASES, _MOST_VARIABLES = 6, 2000, 30
 _LABEL = re.compile(
     r"(case|patient|subject|study|scan|image|sample|row|run|repeat|replicate|realization"

@@ -25,8 +25,6 @@ from .activity_rule import lowest_passing
 from .cardiac_experiment import CardiacExperiment, resliced
 from .dose import least_dose
 
-__all__ = ["ROCRoute", "roc_route"]
-
 OBSERVERS = (
     "model: Hotelling, square channels",
     "model: Hotelling, difference-of-Gaussians channels",

@@ -18,8 +18,6 @@ from ..studies.recipes import Recipe
 from ..studies.simulation import TaskSampler
 from ..studies.task import Task
 
-__all__ = ["linearized_snr", "sampled_snr"]
-
 
 def _templates(
     task: Task, observer: str, channels: Channels | ArrayLike | None, response: Callable[[], Array]

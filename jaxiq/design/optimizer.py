@@ -17,8 +17,6 @@ from ..checks import whole_number
 from ..records import Estimate, InputError
 from .constraints import Space
 
-__all__ = ["Optimum", "maximize"]
-
 # The worst case is approached through soft minima of these relative widths.
 _SOFTNESS = (3e-2, 3e-3, 3e-4)
 _ROUNDING = 2e-6

@@ -16,8 +16,6 @@ from ..studies.recipes import Recipe
 from ..studies.task import Task
 from .dose import Dose, check_margin, least_dose
 
-__all__ = ["least_exposure"]
-
 _MOST_COUNTS = 1e10
 
 Score = tuple[Curve, int]

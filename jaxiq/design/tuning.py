@@ -19,8 +19,6 @@ from .optimizer import Optimum
 from .protocols import Exposures, Score, observer_for, score_of, target_merit
 from .settings import WORTH, Climb, rounded
 
-__all__ = ["Tuning", "tune"]
-
 _MOST_ROUNDS, _IDLE_ITERATIONS = 3, 8
 
 

@@ -14,8 +14,6 @@ from .chain_bounds import ENDLESS, bounded_bits, exact_bits, longest_window, sou
 from .chain_sampling import Simulation, group_count, simulate
 from .entropy import Information, checked_channel, of_known_source, within
 
-__all__ = ["chain_information", "chain_information_rate"]
-
 Method = Literal["auto", "exact", "bounds", "sampled"]
 
 _MOST_LEVELS = 1024

@@ -12,8 +12,6 @@ from ..arrays import is_traced, known, namespace
 from ..objects.probabilities import distributions
 from ..records import Estimate, InputError
 
-__all__ = ["Information", "pixel_information"]
-
 
 def entropy(probabilities: Any, axis: int | None = -1) -> Any:
     """−Σ p log₂ p, with a finite gradient at zeros."""

@@ -16,8 +16,6 @@ from ..systems.photons import PhotonCounter
 from .chains import chain_information
 from .entropy import Information, pixel_information
 
-__all__ = ["GreyLevelModel"]
-
 
 @dataclass(frozen=True)
 class GreyLevelModel:

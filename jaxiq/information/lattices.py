@@ -19,8 +19,6 @@ from .entropy import (
 )
 from .integration import integrate
 
-__all__ = ["field_information"]
-
 
 def field_information(
     field: IsingField,

@@ -13,8 +13,6 @@ from ..records import Estimate, InputError
 from ..systems.photons import PhotonCounter
 from .entropy import entropy, product, single_pixel_bits
 
-__all__ = ["SlopeClassification", "classify_slopes"]
-
 SLOPES = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
 _WHITE = 255
 

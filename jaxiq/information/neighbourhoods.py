@@ -10,8 +10,6 @@ from ..objects.fields import IsingField
 from ..records import Estimate, InputError
 from .entropy import Information, checked_channel, entropy, within
 
-__all__ = ["Correlation", "correlation_metric", "neighbourhood_information"]
-
 _MOST_PATTERNS = 2**18
 _GROUPS = 10
 

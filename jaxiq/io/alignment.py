@@ -9,8 +9,6 @@ import numpy as np
 from ..records import Image, InputError
 from .interfile import GANTRY_FRAME
 
-__all__ = ["resample"]
-
 
 def _index_map(image: Image, like: Image) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and offset that take a voxel index of `like` to one of `image`, in (z, y, x)."""

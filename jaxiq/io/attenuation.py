@@ -7,8 +7,6 @@ import numpy as np
 from ..records import Image, InputError
 from .alignment import resample_slices
 
-__all__ = ["align_attenuation", "attenuation_from_ct"]
-
 # Mass attenuation in cm²/g of water and of cortical bone (Hubbell and Seltzer, NISTIR 5632).
 _ENERGY_KEV = (60, 80, 100, 150, 200, 300, 400, 500, 600)
 _WATER = (0.2059, 0.1837, 0.1707, 0.1505, 0.1370, 0.1186, 0.1061, 0.09687, 0.08956)

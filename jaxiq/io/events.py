@@ -12,8 +12,6 @@ from .numerals import parse_number
 from .sheets import is_workbook, read_text, split_text
 from .tables import name_key, read_table, table_from_sheet
 
-__all__ = ["read_events"]
-
 
 def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray:
     """A file's events as (events, columns) float64, for a list-mode system or observer.

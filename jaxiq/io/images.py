@@ -14,8 +14,6 @@ from .headers import check_finite, check_size, reading
 from .interfile import read_interfile
 from .volumes import read_itk, read_numpy
 
-__all__ = ["Stack", "read_image", "read_stack"]
-
 _MOST_FILES = 100_000
 _ENDINGS = {
     "NIfTI": (".nii", ".nii.gz", ".hdr", ".hdr.gz"),

@@ -19,8 +19,6 @@ from .headers import check_finite, reading
 from .images import find_files
 from .interfile import Header
 
-__all__ = ["Projections", "read_projections"]
-
 _LEAST_RADIUS_MM = 50.0
 
 

@@ -13,8 +13,6 @@ from .rating_formats import IMRMC_START, is_jafroc, join_truth_rows, read_imrmc,
 from .sheets import is_workbook, read_text, read_workbook, split_text
 from .tables import Table, choose_sheet, name_key, table_from_sheet
 
-__all__ = ["Ratings", "read_ratings"]
-
 # A label column may also end in "id", "name", "no" or "number". The first name wins over the rest.
 _NAMES = {
     "truth": "truth truthstate groundtruth goldstandard referencestandard label class status "

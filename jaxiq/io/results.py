@@ -17,8 +17,6 @@ import numpy as np
 from ..batching.storage import write_atomically
 from ..records import Estimate, InputError, Report, Rows
 
-__all__ = ["to_csv", "to_json"]
-
 FORMAT_VERSION = 1
 _LEDGER = ".jaxiq-written"
 

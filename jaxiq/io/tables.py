@@ -14,8 +14,6 @@ from ..records import InputError
 from .numerals import decimal_marks, doubtful_mark, parse_number
 from .sheets import Sheet, check_cells, is_workbook, read_text, read_workbook, split_text
 
-__all__ = ["Table", "read_table"]
-
 MAX_COLUMNS = 2000
 _HEADER_WITHIN = 100
 _SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}

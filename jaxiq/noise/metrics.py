@@ -10,8 +10,6 @@ from ..arrays import divide
 from ..records import InputError
 from .backend import finite_arrays
 
-__all__ = ["NoiseMetrics", "expected_noise_metrics"]
-
 Value = TypeVar("Value")
 
 

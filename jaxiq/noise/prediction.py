@@ -25,14 +25,6 @@ from .propagation import Linearization
 from .sampling import positive_estimate
 from .spectra import check_voxel
 
-__all__ = [
-    "local_impulse_response",
-    "predicted_noise_metrics",
-    "region_covariance",
-    "variance_image",
-    "voxel_covariance",
-]
-
 _DEFAULT_PROBES = 500
 # Not a seed that people choose: probes would follow the realizations drawn with the same key.
 _PROBE_SEED = 1_640_531_527

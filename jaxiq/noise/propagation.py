@@ -12,8 +12,6 @@ from ..checks import parameter
 from ..records import InputError
 from ..systems.base import over_batch
 
-__all__ = ["Linearization", "linearize"]
-
 
 class Linearization(eqx.Module):
     """A function's Jacobian J at the mean data, and the covariance K = J diag(variance) Jᵀ.

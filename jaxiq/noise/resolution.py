@@ -11,8 +11,6 @@ from ..arrays import divide
 from ..records import InputError
 from .backend import finite_arrays, group_sums, spacings
 
-__all__ = ["Resolution", "contrast_recovery", "effective_resolution"]
-
 # A Gaussian's transfer function is exp(-_DECAY × FWHM² × frequency²).
 _DECAY = math.pi**2 / (4 * math.log(2))
 _WIDTHS_TRIED = 120

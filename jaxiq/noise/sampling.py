@@ -20,8 +20,6 @@ from .backend import finite_arrays, group_sums, spacings
 from .metrics import NoiseMetrics, check_region, roughness
 from .spectra import Spectrum
 
-__all__ = ["MeasuredNPS", "measured_noise_metrics", "measured_nps"]
-
 # With fewer images than this, the spread between images says too little about the error.
 _FEWEST_FOR_JACKKNIFE = 8
 _CHUNK_VALUES = 2**21

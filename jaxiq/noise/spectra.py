@@ -12,8 +12,6 @@ from ..arrays import divide, namespace
 from ..records import InputError
 from .backend import finite_arrays, group_sums, spacings
 
-__all__ = ["Spectrum", "local_mtf", "local_neq", "local_nps"]
-
 
 @dataclass(frozen=True)
 class Spectrum:

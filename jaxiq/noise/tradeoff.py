@@ -14,8 +14,6 @@ from .prediction import predicted_noise_metrics
 from .propagation import linearize
 from .resolution import Resolution, contrast_recovery, effective_resolution
 
-__all__ = ["ResolutionNoiseCurve", "resolution_noise_curve"]
-
 
 @dataclass(frozen=True)
 class ResolutionNoiseCurve:

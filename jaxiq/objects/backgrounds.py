@@ -14,8 +14,6 @@ from ..checks import parameter, require
 from ..records import InputError
 from .sources import GaussianSource, PixelSource, Source, normal_density, normal_shares
 
-__all__ = ["Background", "ClusteredLumpyBackground", "GaussianField", "LumpyBackground"]
-
 _MOST_SLOTS = 200_000
 _ORIENTATIONS = 16
 

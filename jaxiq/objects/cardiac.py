@@ -8,8 +8,6 @@ import numpy as np
 
 from ..records import InputError
 
-__all__ = ["CardiacPhantom", "cardiac_phantom"]
-
 # Degrees round the wall, then mm along the long axis and mm into the wall from the chamber.
 LESIONS = {"L1": (45.0, 15.0, 10.0), "L2": (60.0, 20.0, 5.0), "L3": (60.0, 20.0, 10.0)}
 _BEARINGS_DEG = {"anterior": 0, "lateral": 90, "inferior": 180, "septal": 270}

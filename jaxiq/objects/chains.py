@@ -13,8 +13,6 @@ from ..checks import whole_number
 from ..records import InputError
 from .probabilities import distributions, scalar
 
-__all__ = ["MarkovChain"]
-
 
 class MarkovChain(eqx.Module):
     """A source in which each pixel's level depends on the one before.

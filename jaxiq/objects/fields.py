@@ -15,8 +15,6 @@ from ..records import InputError
 from .metropolis import OUTSIDE, Lattice
 from .probabilities import scalar
 
-__all__ = ["IsingField"]
-
 MOST_TERMS = 2**24
 _PAIRS = {1: ((0, 1), (1, 0)), 2: ((0, 1), (1, 0), (1, 1), (1, -1))}
 

@@ -7,8 +7,6 @@ import numpy as np
 
 from ..records import InputError
 
-__all__ = ["round_lesion"]
-
 
 def ball(
     shape: Sequence[int],

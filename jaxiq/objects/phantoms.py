@@ -6,8 +6,6 @@ import numpy as np
 
 from ..records import InputError
 
-__all__ = ["Phantom", "contrast_disc", "torso"]
-
 _FIELD_MM = 320.0
 _SUBSAMPLES = 6
 

@@ -18,8 +18,6 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from ..checks import parameter
 from ..records import InputError
 
-__all__ = ["GaussianSource", "PixelSource", "Source"]
-
 # Keeps an unblurred edge, and its gradient, finite.
 _LEAST_SIGMA_MM = 1e-7
 _FEW_POINTS = 2048

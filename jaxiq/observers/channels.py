@@ -15,14 +15,6 @@ from scipy import special
 
 from ..records import InputError
 
-__all__ = [
-    "Channels",
-    "DifferenceOfGaussiansChannels",
-    "GaborChannels",
-    "LaguerreGaussChannels",
-    "SquareChannels",
-]
-
 _OCTAVES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4)
 
 

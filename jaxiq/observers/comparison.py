@@ -8,8 +8,6 @@ from ..roc.inference import Comparison, check_fraction, critical_value
 from ..roc.snr import auc_from_snr
 from .detection import Detection
 
-__all__ = ["compare_detections"]
-
 _TURNS = np.linspace(0, 2 * np.pi, 180, endpoint=False)
 _RADII = np.append(np.linspace(0, 4, 17), [5, 6, 8, 12, 20])
 # Stands for the infinite SNR of an empirical area of 0 or 1.

@@ -16,8 +16,6 @@ from .exact import hotelling_snr, no_difference_p
 from .moments import Sample
 from .training import Observer, left_out_area, prewhitens, train, training_half
 
-__all__ = ["Detection", "detectability"]
-
 Method = Literal["unbiased", "hold-out", "leave-one-out"]
 
 

@@ -23,8 +23,6 @@ from .event_likelihood import sum_over_events
 from .event_quadrature import COARSER, TOLERANCE, Integral, finds_signal, refined, whitening
 from .linear import hotelling
 
-__all__ = ["BinningCost", "ListModeHotelling", "binning_cost", "list_mode_hotelling"]
-
 _GAP = 1e-5
 _MOST_ROUNDS = 6
 _STEPS_PER_ROUND = 2000

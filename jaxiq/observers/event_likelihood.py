@@ -19,13 +19,6 @@ from ..systems.events import EventList
 from ..systems.listmode import ListModeSystem, in_chunks
 from .event_quadrature import COARSER, Integral, finds_signal, refined, whitening
 
-__all__ = [
-    "known_background_snr2",
-    "log_likelihood",
-    "log_likelihood_ratio",
-    "sampled_known_background_snr2",
-]
-
 
 def _check_known(background: Source) -> None:
     if not isinstance(background, Source):

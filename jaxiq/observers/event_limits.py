@@ -18,8 +18,6 @@ from ..systems.listmode import ListModeSystem
 from .event_likelihood import known_integral
 from .event_quadrature import COARSER, Integral, finds_signal, refined, whitening
 
-__all__ = ["estimated_background_snr2", "high_count_snr2", "snr2_upper_bound"]
-
 _MOST_ENTRIES = 2**28
 # Keeps unused lumps, and lumps that all but coincide, from making the fit singular.
 _RIDGE = 1e-5

@@ -7,8 +7,6 @@ import numpy as np
 from ..arrays import namespace
 from ..records import InputError
 
-__all__ = ["eye_filter"]
-
 _EXPONENT, _DECAY = 1.3, 0.04
 
 

@@ -11,8 +11,6 @@ from ..noise.backend import finite_arrays
 from ..noise.spectra import Spectrum
 from ..records import InputError
 
-__all__ = ["StationaryCovariance"]
-
 
 @dataclass(frozen=True)
 class StationaryCovariance:

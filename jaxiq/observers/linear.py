@@ -17,14 +17,6 @@ import numpy as np
 from ..arrays import is_traced, namespace
 from ..records import InputError
 
-__all__ = [
-    "LinearObserver",
-    "hotelling",
-    "non_prewhitening",
-    "template_observer",
-    "with_internal_noise",
-]
-
 Covariance = Any
 
 

@@ -13,8 +13,6 @@ from ..records import InputError
 from ..systems.cameras import PlanarCamera
 from ..systems.listmode import gauss_rule
 
-__all__ = ["lumpy_hotelling_asymptote", "lumpy_hotelling_snr2"]
-
 
 def _parameters(
     camera: PlanarCamera, background: LumpyBackground, signal: GaussianSource

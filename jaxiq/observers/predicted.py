@@ -22,8 +22,6 @@ from .fourier import StationaryCovariance
 from .linear import LinearObserver, hotelling, non_prewhitening, template_observer
 from .raw_data import ceiling
 
-__all__ = ["FourierObservers", "fourier_observers", "image_prewhitening"]
-
 # Conjugate gradients this near the ceiling have nothing left to gain.
 _NEAR_CEILING = 0.995
 

@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 from ..arrays import namespace
 from ..records import InputError
 
-__all__ = ["crop_slices", "display_window"]
-
 
 def crop_slices(
     shape: tuple[int, ...], centre: ArrayLike, size: ArrayLike = 32

@@ -6,8 +6,6 @@ from ..arrays import namespace
 from ..checks import check
 from .linear import LinearObserver, template_observer
 
-__all__ = ["ceiling"]
-
 
 def ceiling(mean_counts: Any, change: Any) -> LinearObserver:
     """The best linear observer of Poisson data, with SNR² = Σ Δȳ²/(ȳ + Δȳ/2).

@@ -15,8 +15,6 @@ from ..arrays import is_traced
 from ..batching.lanes import cores
 from ..records import InputError
 
-__all__ = ["Finding", "localized", "scan"]
-
 # Transforms of this many voxels at a time stay in a processor's cache, or fill an accelerator.
 _CPU_VOXELS, _ACCELERATOR_VOXELS = 2**15, 2**24
 # Fewer voxels than this do not repay a thread.

@@ -11,8 +11,6 @@ from ..roc.influence import Influence
 from .linear import hotelling, with_internal_noise
 from .moments import Sample, sums_by_group
 
-__all__ = ["channel_outputs", "leave_one_out_scores", "train"]
-
 Observer = Literal["cho", "cnpw"]
 Refit = Callable[[np.ndarray, np.ndarray], np.ndarray]
 

@@ -10,8 +10,6 @@ from .style import curve, literal, panels, picture
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["noise_figure"]
-
 
 def noise_figure(
     mean: np.ndarray,

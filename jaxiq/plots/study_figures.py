@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_quality", "plot_study", "plot_sweep"]
 
 TITLES = {
     "cho": "Channelized Hotelling",

@@ -10,7 +10,6 @@ from .style import curve, panels
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["plot_tuning"]
 
 SETTING_NAMES = {
     "iterations": "iterations",

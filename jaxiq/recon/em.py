@@ -22,8 +22,6 @@ from ..systems.layout import plus, times
 from .priors import Prior
 from .steps import Steps, each_iteration, repeat
 
-__all__ = ["EM", "em_update", "mlem", "osem"]
-
 _MOST_ITERATIONS = 100_000
 # The inverse square of this is still a float32.
 _EMPTY = 1e-18

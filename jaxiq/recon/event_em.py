@@ -16,8 +16,6 @@ from ..systems.events import EventList
 from ..systems.listmode import ListModeSystem
 from .em import em_update, reciprocal
 
-__all__ = ["list_mode_mlem"]
-
 _MOST_WEIGHTS = 2**26
 
 

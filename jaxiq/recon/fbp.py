@@ -19,8 +19,6 @@ from ..systems.base import Tomograph, over_batch
 from ..systems.pet import PET2D
 from .em import reciprocal
 
-__all__ = ["FBP"]
-
 WINDOWS = ("ramp", "hann", "butterworth")
 _WIDEST_GAP_DEG = 30
 

@@ -11,8 +11,6 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..checks import parameter
 
-__all__ = ["Prior", "QuadraticPrior", "RelativeDifferencePrior"]
-
 Image = Float[Array, "*image"]
 
 

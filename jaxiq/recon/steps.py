@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-__all__ = ["Steps"]
-
 
 class Steps(NamedTuple):
     """An iterative reconstruction of one data set, taken apart.

@@ -22,8 +22,6 @@ from .influence import (
     group_codes,
 )
 
-__all__ = ["ROCCurve", "auc", "auc_difference", "lroc_auc", "roc_curve"]
-
 Codes = tuple[np.ndarray, np.ndarray]
 
 

@@ -18,8 +18,6 @@ from .areas import auc, checked_classes
 from .inference import bounded_estimate
 from .influence import Influence
 
-__all__ = ["BinormalFit", "fit_binormal"]
-
 # With more runs than this, one linear step stands for each of the jackknife's refits.
 REFITS_UP_TO = 30
 

@@ -8,8 +8,6 @@ from scipy.special import stdtr, stdtrit
 
 from ..records import Estimate, InputError
 
-__all__ = ["Comparison"]
-
 # A variance below this is rounding error: one swapped pair among a million cases gives 1e-23.
 NO_VARIANCE = 1e-28
 _AMPLE_ERRORS = 25

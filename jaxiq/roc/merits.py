@@ -12,8 +12,6 @@ from .binormal import binormal_influence
 from .inference import Readers, bounded_estimate
 from .influence import Groups, Influence, area_influence, deviations
 
-__all__ = ["OperatingPoint", "operating_point", "partial_auc"]
-
 MeritName = Literal["auc", "partial_auc", "binormal_auc", "sensitivity", "specificity"]
 
 

@@ -17,8 +17,6 @@ from .merits import Merit, MeritName
 from .sizing import Pilot
 from .variance import Fixed, ReaderModel, case_covariance
 
-__all__ = ["EqualityTest", "Modality", "ModalityDifference", "RatingsAnalysis", "analyse_ratings"]
-
 
 @dataclass(frozen=True)
 class Modality:

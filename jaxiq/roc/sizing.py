@@ -9,8 +9,6 @@ from scipy.special import nctdtr, ndtr
 from ..records import InputError
 from .inference import NO_VARIANCE, check_fraction, critical_value
 
-__all__ = ["Pilot", "cases_needed", "study_power"]
-
 MAX_CASES = 10_000_000
 
 

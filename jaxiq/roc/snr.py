@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-__all__ = ["auc_from_snr", "snr_from_auc"]
-
 
 def auc_from_snr(snr: ArrayLike) -> Any:
     """The area under the ROC curve, ½ + ½ erf(SNR/2), for any shape. Exact for Gaussian scores."""

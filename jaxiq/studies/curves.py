@@ -10,8 +10,6 @@ from ..records import Estimate
 from ..roc.areas import auc_difference
 from ..roc.snr import auc_from_snr
 
-__all__ = ["Curve", "Quality"]
-
 # A linearized SNR is said to disagree when it is outside the interval and off by this share.
 _AGREEMENT = 0.02
 # What float32 leaves of error where the linearization is exact.

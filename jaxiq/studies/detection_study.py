@@ -24,8 +24,6 @@ from .recipes import WITH_AND_WITHOUT_MODEL, Reconstructions, by_name
 from .simulation import TaskSampler
 from .task import Task
 
-__all__ = ["study", "sweep"]
-
 # Beyond this, float32's rounding in a reconstruction is no longer far below the photon noise.
 _MOST_COUNTS = 1e11
 _MOST_REALIZATIONS = 10**7

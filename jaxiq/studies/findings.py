@@ -11,8 +11,6 @@ from ..records import Estimate, InputError, Report
 from .curves import Curve, Quality
 from .task import Task
 
-__all__ = ["Choice", "Setting", "Study", "Sweep"]
-
 MARGIN = 0.02
 
 

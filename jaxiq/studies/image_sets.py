@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from ..systems.acquisition import Acquisition
 
-__all__ = ["ImageSet"]
 
 Paths = str | Path | Sequence[str | Path]
 

@@ -16,8 +16,6 @@ from .detection_study import seeded
 from .recipes import Recipe
 from .task import Task
 
-__all__ = ["MatchedNoise", "match_noise"]
-
 _LEAST_VOXELS, _REALIZATIONS, _MOST_ROUNDS = 20, 104, 8
 
 

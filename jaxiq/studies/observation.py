@@ -18,8 +18,6 @@ from ..records import InputError, Report
 from ..roc.inference import Comparison, quote_p
 from .image_sets import ImageSet, clearer_place, refuse_copies, serial_block
 
-__all__ = ["Observation", "observe_images"]
-
 _OBSERVERS = {
     "cho": "channelized Hotelling observer",
     "cnpw": "channelized non-prewhitening observer",

@@ -15,8 +15,6 @@ from ..roc.layout import lay_out
 from ..roc.readers import ModalityDifference, RatingsAnalysis, analyse_ratings
 from ..roc.sizing import cases_needed
 
-__all__ = ["report_ratings"]
-
 _PLANNED_READERS = (3, 4, 5, 6, 8, 10, 15, 20)
 _MOST_QUOTED = 6
 

@@ -16,8 +16,6 @@ from ..systems.blur import GaussianBlur
 from ..systems.pet import PET2D
 from .task import Task
 
-__all__ = ["Recipe", "relative_prior"]
-
 _PENALTY = 0.005
 _PRIORS = {"quadratic": "quadratic", "relative-difference": "RDP"}
 _WINDOWS = {"fbp-ramp": "ramp", "fbp-hann": "hann", "fbp-butterworth": "butterworth"}

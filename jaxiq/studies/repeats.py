@@ -14,8 +14,6 @@ from ..noise.sampling import measured_noise_metrics, measured_nps
 from ..plots.noise import noise_figure
 from ..records import Estimate, InputError, Report
 
-__all__ = ["noise_study"]
-
 _LABELS = {
     "voxel_variance": "a voxel, between images",
     "ensemble_variance": "the mean, between images",

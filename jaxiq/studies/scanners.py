@@ -22,8 +22,6 @@ from .scene_loading import load_scene
 from .scenes import Scene
 from .task import Task
 
-__all__ = ["pet_task", "spect_task"]
-
 _PAPER_COUNTS, _PAPER_BINS, _PAPER_SHAPE = 160_000.0, 117, (80, 80)
 # The length of NEMA NU 2's line source, of which a scanner sees only its axial field of view.
 _NEMA_SOURCE_MM = 700.0

@@ -19,8 +19,6 @@ from ..records import Image, InputError
 from .cropping import body_box, coarsened, outline, transaxial, typical_site
 from .scenes import Scene
 
-__all__ = ["load_scene"]
-
 Readable = Image | str | Path
 
 # A larger scan is averaged into larger voxels, so that a study of it takes minutes at most.

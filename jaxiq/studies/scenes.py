@@ -9,8 +9,6 @@ from scipy import ndimage
 
 from ..records import InputError
 
-__all__ = ["Scene"]
-
 
 @dataclass(frozen=True)
 class Scene:

@@ -20,8 +20,6 @@ from ..systems.acquisition import Acquisition
 if TYPE_CHECKING:
     from ..objects.backgrounds import Background
 
-__all__ = ["Task"]
-
 
 @dataclass(frozen=True)
 class Task:

@@ -11,8 +11,6 @@ from ..records import InputError
 from .base import System
 from .blur import GaussianBlur
 
-__all__ = ["Acquisition"]
-
 _SCATTER_FWHM_MM = 100.0
 
 

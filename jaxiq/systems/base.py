@@ -13,8 +13,6 @@ from jaxtyping import Array, ArrayLike
 from ..arrays import as_floats
 from ..records import InputError
 
-__all__ = ["Subsets", "System", "Tomograph"]
-
 
 def over_batch(
     function: Callable[[Array], Any], value: ArrayLike, shape: tuple[int, ...], name: str

@@ -16,8 +16,6 @@ from ..records import InputError
 from .events import EventList
 from .listmode import ListModeSystem, gauss_rule
 
-__all__ = ["bin_events"]
-
 Bins = Sequence[int | ArrayLike | Sequence]
 """For each attribute, a number of equal bins across its bounds, or rising edges."""
 

@@ -14,8 +14,6 @@ from ..arrays import as_floats, is_traced
 from ..checks import parameter
 from ..records import InputError
 
-__all__ = ["POSITRON_RANGE_MM", "Blur", "GaussianBlur", "PETBlur"]
-
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 POSITRON_RANGE_MM = {"F-18": 0.64, "Ga-68": 2.2, "Rb-82": 4.3}

@@ -16,8 +16,6 @@ from .blur import FWHM_PER_SIGMA
 from .collimator import Collimator
 from .listmode import ListModeSystem, Rule
 
-__all__ = ["PlanarCamera", "SpectralCamera"]
-
 _ELECTRON_KEV = 511.0
 
 

@@ -12,8 +12,6 @@ from ..arrays import is_traced
 from ..checks import parameter
 from ..records import InputError
 
-__all__ = ["Collimator"]
-
 _HEXAGONAL = 0.26
 _MOST_PENETRATION = 0.05
 

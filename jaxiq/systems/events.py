@@ -10,8 +10,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..records import InputError
 
-__all__ = ["EventList"]
-
 MOST_EVENTS = 2**30
 
 

@@ -21,8 +21,6 @@ from ..records import InputError
 from .events import EventList, capacity_for, padded
 from .poisson import poisson_counts
 
-__all__ = ["ListModeSystem"]
-
 Rule = tuple[Array, Array]
 """The nodes and weights of a quadrature along one attribute."""
 

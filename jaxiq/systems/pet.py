@@ -17,8 +17,6 @@ from .layout import times
 from .rays import Rays, ray_matrix, subset_matrices
 from .sparse import SparseMatrix
 
-__all__ = ["PET2D"]
-
 _MOST_PIXEL_VIEWS = 512**3
 MM_PER_PS = 0.299792458 / 2
 

@@ -26,8 +26,6 @@ from .blur import FWHM_PER_SIGMA
 from .listmode import ListModeSystem, Rule, in_chunks
 from .pet import MM_PER_PS
 
-__all__ = ["ListModePET"]
-
 _TRANSMISSION_ANGLES = 180
 _ANGLES_AT_ONCE = 64
 

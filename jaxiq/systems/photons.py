@@ -15,8 +15,6 @@ from ..objects.probabilities import scalar
 from ..records import InputError
 from .poisson import poisson_counts
 
-__all__ = ["PhotonCounter"]
-
 MOST_ENTRIES = 2**25
 _TAIL = 1e-13
 

@@ -10,8 +10,6 @@ from ..records import InputError
 from .base import System
 from .cameras import PlanarCamera
 
-__all__ = ["PixelatedCamera"]
-
 
 class PixelatedCamera(System):
     """An image in photons/s/mm² to the mean counts (y, x) in the pixels of a planar camera.

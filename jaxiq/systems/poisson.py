@@ -8,8 +8,6 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..checks import parameter
 
-__all__ = ["poisson_counts"]
-
 # Up to this mean the distribution is summed, term by term; beyond the last term lies 1e-10 of it.
 _LARGEST_SUMMED = 40.0
 _TERMS = 88

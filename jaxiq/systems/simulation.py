@@ -13,8 +13,6 @@ from ..records import InputError
 from .events import MOST_EVENTS, EventList, capacity_for
 from .listmode import ListModeSystem, sample_count
 
-__all__ = ["sample_lists"]
-
 
 def _scene(
     key: PRNGKeyArray, background: Background | Source, signal: Source | None

@@ -28,8 +28,6 @@ from .gather import (
     orbits,
 )
 
-__all__ = ["SparseMatrix"]
-
 _PARTS = len(Table._fields)
 # Operands: x (*shapes[0], ...), the matrix's table, then its transpose's.
 _product = Primitive("sparse_product")

@@ -20,8 +20,6 @@ from .collimator import Collimator
 from .orbit import Orbit, plane_depths, transmissions, view_matrices
 from .sparse import SparseMatrix
 
-__all__ = ["SPECT"]
-
 _MOST_PIXEL_VIEWS, _MOST_FACTORS = 256**2 * 512, 2**31
 _TC99M_PHOTONS = 0.885
 _BLIND = -1

@@ -8,8 +8,6 @@ from ..records import InputError
 from .acquisition import Acquisition
 from .poisson import poisson_counts
 
-__all__ = ["insert_lesion", "thin"]
-
 
 def _raw(counts: ArrayLike) -> np.ndarray:
     values = np.asarray(counts)

@@ -24,8 +24,6 @@ from .ladder import MOST_BLOCKS, Budget, Run, as_count
 from .lumpy import LumpSampler, lump_sampler
 from .nuts import FieldModel, ModelSampler, model_sampler
 
-__all__ = ["LogRatios", "ideal_log_ratio"]
-
 AnySystem = ListModeSystem | System | Acquisition
 AnyBackground = LumpyBackground | GaussianField | Callable[[], Scene]
 Sampler = LumpSampler | ModelSampler

@@ -30,8 +30,6 @@ from .observer import (
     ideal_log_ratio,
 )
 
-__all__ = ["IdealPerformance", "RatioPerformance", "ideal_performance", "ratio_performance"]
-
 _CURVE_BINS = 8
 # A right observer fails the check of its calibration in about 1 of 1000 studies.
 _MOST_DEVIATIONS = 3.3
