@@ -56,24 +56,21 @@ def each_iteration(
     first, context = start(data)
     count = iterations_of(reconstruction) or 1
 
-    def read(estimate: Array, index: Array | int) -> Any:
-        return readout(finish(estimate), jax.tree.map(lambda a: a[index], per_iteration))
-
-    def iteration(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        estimate = step(carry[0], context)
-        stored = jax.tree.map(
-            lambda all_, one: jax.lax.dynamic_update_index_in_dim(all_, one, index, 0),
-            carry[1],
-            read(estimate, index),
-        )
-        return estimate, stored
-
-    def scanned(estimate: Array, index: Array) -> tuple[Array, Any]:
+    def iteration(estimate: Array, index: Array | int) -> tuple[Array, Any]:
         estimate = step(estimate, context)
-        return estimate, read(estimate, index)
+        return estimate, readout(finish(estimate), jax.tree.map(lambda a: a[index], per_iteration))
 
     if reversible:
-        return jax.lax.scan(scanned, first, jnp.arange(count))[1]
-    shapes = jax.eval_shape(read, first, 0)
+        return jax.lax.scan(iteration, first, jnp.arange(count))[1]
+
+    def storing(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        estimate, reading = iteration(carry[0], index)
+        return estimate, jax.tree.map(
+            lambda all_, one: jax.lax.dynamic_update_index_in_dim(all_, one, index, 0),
+            carry[1],
+            reading,
+        )
+
+    _, shapes = jax.eval_shape(iteration, first, 0)
     empty = jax.tree.map(lambda one: jnp.zeros((count, *one.shape), one.dtype), shapes)
-    return repeat(count, iteration, (first, empty), reversible)[1]
+    return repeat(count, storing, (first, empty), reversible=False)[1]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from ..arrays import as_floats
+from ..arrays import as_floats, divide
 from ..batching.loop import monte_carlo
 from ..recon.steps import each_iteration, iterations_of
 from ..records import InputError
@@ -33,7 +33,7 @@ class TaskSampler(eqx.Module):
 
     @classmethod
     def of(cls, task: Task, independent: bool = False) -> "TaskSampler":
-        """The source of this task's data."""
+        """The sampler of this task's data."""
         activity = as_floats(task.activity)
         return cls(*task.means(), task.acquisition, activity, task.background, independent)
 
@@ -41,7 +41,7 @@ class TaskSampler(eqx.Module):
         """The activity that a unit of the random background adds to each pixel."""
         assert self.background is not None
         level = self._render(self.background.mean())
-        return self.activity * (level > 0) / jnp.where(level > 0, level, 1)
+        return divide(self.activity, jnp.maximum(level, 0))
 
     def _render(self, source: Any) -> Array:
         system = self.acquisition.system
