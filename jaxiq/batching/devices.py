@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..records import InputError
-from .lanes import WIDEST_LANE, even_width, lanes, start, start_on_lanes
+from .lanes import WIDEST_LANE, Program, even_width, lanes
 
 _CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
 _WIDEST_ON_GPU, _WIDEST_UNMEASURED = 4096, 512
@@ -114,13 +114,14 @@ def launcher(
         arrays = jax.device_put(arrays, NamedSharding(mesh, _WHOLE))
         function, key, shared = eqx.combine(arrays, rest)
 
-    def call(indices: np.ndarray) -> tuple:
-        return function, key, shared, mesh, indices, jax.tree.map(lambda leaf: leaf[indices], cases)
+    count = len(devices) if mesh is None else 1
+    program = Program(_run_batch, (function, key, shared, mesh), count > 1)
+
+    def own(indices: np.ndarray) -> tuple:
+        return indices, jax.tree.map(lambda leaf: leaf[indices], cases)
 
     def launch(indices: np.ndarray, compile_only: bool = False) -> list[PyTree]:
-        parts = np.split(indices, len(devices) if mesh is None else 1)
-        if compile_only:
-            return start(_run_batch, call(parts[0]), len(parts) > 1, compile_only)
-        return start_on_lanes(_run_batch, [call(part) for part in parts])
+        calls = [own(part) for part in np.split(indices, count)]
+        return [program.compile(*calls[0])] if compile_only else program.on_lanes(calls)
 
     return launch

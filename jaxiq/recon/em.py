@@ -1,6 +1,7 @@
 """Expectation maximization: MLEM, OSEM and their penalized forms, on one update."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ..arrays import is_traced
-from ..batching.lanes import WIDEST_LANE, across_cores
+from ..batching.lanes import WIDEST_LANE, Program, across_cores, runs_now
 from ..checks import parameter, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
@@ -23,6 +24,8 @@ from .priors import Prior
 from .steps import Steps, each_iteration, repeat
 
 _MOST_ITERATIONS = 100_000
+# With up to this many voxels, one image's operations are too short to share among cores.
+_MOST_ON_ONE_CORE = 2**19
 # The inverse square of this is still a float32.
 _EMPTY = 1e-18
 
@@ -143,7 +146,8 @@ class EM(eqx.Module):
 
     def __call__(self, data: ArrayLike) -> Array:
         """The image after the last iteration."""
-        return self._over(_last, (self, is_traced(self, data)), data)
+        kept = self._kept_sensitivities if self._is_volume and runs_now(self) else None
+        return self._over(_last, (self, is_traced(self, data), kept), data)
 
     def trace(
         self, data: ArrayLike, readout: Callable | None = None, per_iteration: PyTree = None
@@ -155,36 +159,31 @@ class EM(eqx.Module):
         """
         return self._over(_every, (self, readout, per_iteration), data)
 
+    @property
+    def _is_volume(self) -> bool:
+        return len(self.model.system.shape) > 2
+
+    @functools.cached_property
+    def _kept_sensitivities(self) -> tuple[Array, Array]:
+        """They are no leaves, so a copy with other leaves cannot inherit stale ones."""
+        return Program(_sensitivities, (self.model, self.ordered, self.subsets), one_core=True)()
+
     def _over(self, function: Callable, operands: tuple, data: ArrayLike) -> Any:
         system = self.model.system
         # A volume's slices already fill the projector's vectors.
-        widest = WIDEST_LANE if len(system.shape) < 3 else 1
-        rank = len(system.data_shape)
-        return across_cores(function, operands, parameter("Counts", data), rank, widest)
+        widest = 1 if self._is_volume else WIDEST_LANE
+        rank, small = len(system.data_shape), math.prod(system.shape) <= _MOST_ON_ONE_CORE
+        return across_cores(function, operands, parameter("Counts", data), rank, widest, small)
 
-    def steps(self) -> Steps:
+    def steps(self, sensitivities: tuple[Array, Array] | None = None) -> Steps:
         """The reconstruction of one data set, taken apart."""
         count, frozen = self.subsets, self.linearization == "barrett"
 
-        def arranged(values: Array) -> Array:
-            values = jnp.broadcast_to(values, self.model.system.data_shape)
-            return values if count == 1 else split_views(values, count)
-
-        def over_subsets(visit: Callable, carry: Any, *parts: Array) -> tuple[Any, Any]:
-            ordered = self.ordered
-            if ordered is None:
-                return visit(carry, self.model.system, *parts)
-            items = jnp.arange(count), *parts
-            return jax.lax.scan(lambda x, item: visit(x, ordered[item[0]], *item[1:]), carry, items)
-
-        def add_sensitivity(total: Array, system: System, scale: Array) -> tuple[Array, Array]:
-            own = system.backproject(scale)
-            return total + own, own
-
-        shape = self.model.system.shape
-        axes = (self.ordered and self.ordered.axes) or tuple(range(len(shape)))
+        arranged = functools.partial(_arranged, self.model, count)
+        over_subsets = functools.partial(_over_subsets, self.model, self.ordered)
+        axes = _axes(self.model, self.ordered)
         scale, additive = arranged(self.model.scale), arranged(self.model.additive)
-        total, sensitivity = over_subsets(add_sensitivity, jnp.zeros(shape).transpose(axes), scale)
+        total, sensitivity = sensitivities or _sensitivities(self.model, self.ordered, count)
 
         def upright(image: Array) -> Array:
             return image.transpose(np.argsort(axes))
@@ -215,8 +214,39 @@ class EM(eqx.Module):
         return Steps(start, step, finish)
 
 
-def _last(em: EM, reversible: bool, data: Array) -> Array:
-    start, step, finish = em.steps()
+def _axes(model: Acquisition, ordered: Subsets | None) -> tuple[int, ...]:
+    """The order of an image's axes while it is iterated."""
+    return (ordered and ordered.axes) or tuple(range(len(model.system.shape)))
+
+
+def _arranged(model: Acquisition, subsets: int, values: Array) -> Array:
+    values = jnp.broadcast_to(values, model.system.data_shape)
+    return values if subsets == 1 else split_views(values, subsets)
+
+
+def _over_subsets(
+    model: Acquisition, ordered: Subsets | None, visit: Callable, carry: Any, *parts: Array
+) -> tuple[Any, Any]:
+    """Scan `visit(carry, system, *parts)` over the subsets."""
+    if ordered is None:
+        return visit(carry, model.system, *parts)
+    items = jnp.arange(len(parts[0])), *parts
+    return jax.lax.scan(lambda x, item: visit(x, ordered[item[0]], *item[1:]), carry, items)
+
+
+def _sensitivities(
+    model: Acquisition, ordered: Subsets | None, subsets: int
+) -> tuple[Array, Array]:
+    def add(total: Array, system: System, scale: Array) -> tuple[Array, Array]:
+        own = system.backproject(scale)
+        return total + own, own
+
+    zeros = jnp.zeros(model.system.shape).transpose(_axes(model, ordered))
+    return _over_subsets(model, ordered, add, zeros, _arranged(model, subsets, model.scale))
+
+
+def _last(em: EM, reversible: bool, sensitivities: Any, data: Array) -> Array:
+    start, step, finish = em.steps(sensitivities)
 
     def one(counts: Array) -> Array:
         first, context = start(counts)

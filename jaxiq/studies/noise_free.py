@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ..arrays import as_floats
-from ..batching.lanes import start
+from ..batching.lanes import Program
 from ..recon.steps import Steps, iterations_of, steps_of
 from ..records import InputError
 from ..systems.layout import plus, times
@@ -128,7 +128,9 @@ def noise_free(
         if not count:
             check_image(eqx.filter_eval_shape(reconstruction, one), shape)
         smooth = bool(count) or is_jax(jax.grad(lambda y: reconstruction(y).sum()), one)
-        parts = start(_run, (reconstruction, data, as_floats(fixed) if smooth else None), one_core)
+        parts = Program(_run, (reconstruction,), one_core)(
+            data, as_floats(fixed) if smooth else None
+        )
         image, response, sample, weights = jax.tree.map(np.asarray, parts)
     else:
         image, present, sample = (np.asarray(reconstruction(data[k]), float) for k in (0, 1, 3))

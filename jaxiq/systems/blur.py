@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ..arrays import as_floats, is_traced
+from ..arrays import as_floats, is_traced, namespace
 from ..checks import parameter
 from ..records import InputError
+from .shifts import shifted_sum
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
@@ -29,12 +29,12 @@ def gaussian_taps(variance: Array, radius: int) -> Array:
     A sampled Gaussian much narrower than a pixel has too little variance; a step of diffusion
     restores it, so that a blur has its stated width on any grid.
     """
-    squares = np.arange(-radius, radius + 1.0) ** 2
+    xp, squares = namespace(variance), np.arange(-radius, radius + 1.0) ** 2
     variance = variance[..., None]
-    taps = jnp.exp(-0.5 * squares / jnp.maximum(variance, 1e-3))
+    taps = xp.exp(-0.5 * squares / xp.maximum(variance, 1e-3))
     taps = taps / taps.sum(-1, keepdims=True)
-    missing = jnp.minimum(variance - (taps * squares).sum(-1, keepdims=True), 0.5)
-    edged = jnp.concatenate([taps[..., :1], taps, taps[..., -1:]], -1)
+    missing = xp.minimum(variance - (taps * squares).sum(-1, keepdims=True), 0.5)
+    edged = xp.concatenate([taps[..., :1], taps, taps[..., -1:]], -1)
     return taps + missing / 2 * (edged[..., :-2] - 2 * taps + edged[..., 2:])
 
 
@@ -49,21 +49,11 @@ def _by_matrices(image: Array, variances: dict[int, Array]) -> Array:
 
 def _by_shifts(image: Array, variances: dict[int, Array], radii: dict[int, int]) -> Array:
     for axis, variance in variances.items():
-        size, radius = image.shape[axis], radii[axis]
+        radius = radii[axis]
         # A width raised past its support gives NaN, not a narrower blur.
         fits = 9 * variance <= (radius + 0.5) ** 2
-        taps = jnp.where(fits, gaussian_taps(variance, radius), jnp.nan)[radius:]
-        # Padding each pass on its own keeps XLA from redoing one for every tap of the next. With
-        # one row to spare, not even the middle tap can be traced back past the padding.
-        padding = [(radius, radius + 1) if other == axis else (0, 0) for other in range(image.ndim)]
-        padded = jnp.pad(image, padding)
-        shifted = [
-            jax.lax.slice_in_dim(padded, k, k + size + 1, axis=axis) for k in range(2 * radius + 1)
-        ]
-        image = taps[0] * shifted[radius]
-        for k in range(1, radius + 1):
-            image += taps[k] * (shifted[radius - k] + shifted[radius + k])
-        image = jax.lax.slice_in_dim(image, 0, size, axis=axis)
+        taps = jnp.where(fits, gaussian_taps(variance, radius), jnp.nan)
+        image = shifted_sum(image, taps[radius:], axis)
     return image
 
 

@@ -81,8 +81,12 @@ class Collimator(eqx.Module):
 
     def fwhm_mm(self, distance_mm: ArrayLike) -> Float[Array, "*shape"]:
         """The width of a point's image, at distances of any shape from the collimator's face."""
-        geometric = self.hole_mm * (1 + jnp.asarray(distance_mm) / self.effective_length_mm)
-        return jnp.sqrt(geometric**2 + self.intrinsic_fwhm_mm**2)
+        return self._fwhm_mm(jnp.asarray(distance_mm))
+
+    def _fwhm_mm(self, distance_mm: Any) -> Any:
+        """The same in NumPy, if the sizes and the distances are."""
+        geometric = self.hole_mm * (1 + distance_mm / self.effective_length_mm)
+        return (geometric**2 + self.intrinsic_fwhm_mm**2) ** 0.5
 
 
 def _shortest_path_mm(hole: Any, length: Any, septa: Any) -> Any:

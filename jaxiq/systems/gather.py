@@ -15,8 +15,6 @@ from jax import lax
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
-from ..batching.lanes import free_cores
-
 # More terms in one fused loop spill registers; fewer pay more often for loading the sums.
 TERMS = 12
 _BLOCK_ROWS = 600
@@ -25,8 +23,6 @@ _NARROW = 32
 # The compiler does not vectorize a shorter loop.
 _LEAST_VECTOR = 16
 _SMALL_STEP = 16_000
-# Each strand is a loop to compile, and must have enough products to repay waking a core.
-_MOST_STRANDS, _LEAST_WORK = 8, 4_000_000
 
 
 class Table(NamedTuple):
@@ -86,40 +82,21 @@ def build_table(
     return Table(*parts)  # pyright: ignore[reportArgumentType]
 
 
-def build_short_table(matrix: csr_array) -> Table:
-    """The table of a matrix with a few entries in every row: one step, in the rows' own order.
-
-    It has no `steps`, as its product is no loop but one expression, which fuses with its users.
-    """
-    lengths = np.diff(matrix.indptr)
-    filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-    indices, bits = np.zeros((2, 1, 1, *filled.shape), np.uint32)
-    indices[0, 0][filled] = matrix.indices
-    bits[0, 0][filled] = matrix.data.astype(np.float32).view(np.uint32)
-    slots, sources = (np.zeros((0, size), np.uint32) for size in matrix.shape or ())
-    return Table(indices, bits, np.zeros(0, np.int32), sources, slots)  # pyright: ignore[reportArgumentType]
-
-
-def multiply_short(table: Table, x: Float[Array, "columns width"]) -> Float[Array, "rows width"]:
-    """The product with a table from `build_short_table`."""
-    indices, weights = table.indices[0, 0], _weights(table.weight_bits[0, 0], x)
-    terms = [_take(x, indices[:, term]) * weights[:, term] for term in range(indices.shape[1])]
-    return sum(terms[1:], terms[0])
-
-
-def _take(values: Array, indices: Array) -> Array:
+def take(values: Array, indices: Array, axis: int = 0) -> Array:
+    """The entries of `values` at unsigned `indices` along an axis."""
     # With an unsigned minimum the compiler can drop its own two-sided clamp.
-    last = np.uint32(len(values) - 1)
-    return values.at[jnp.minimum(indices, last)].get(mode="promise_in_bounds")
+    indices = jnp.minimum(indices, np.uint32(values.shape[axis] - 1))
+    return values.at[(slice(None),) * axis + (indices,)].get(mode="promise_in_bounds")
 
 
-def _weights(bits: Array, like: Array) -> Array:
+def weights_like(bits: Array, like: Array) -> Array:
+    """A table's `weight_bits` as numbers of the operand's type, with an axis for its width."""
     return lax.bitcast_convert_type(bits, jnp.float32).astype(like.dtype)[..., None]
 
 
 def _pick(sums: Array, block: Array, first: Array, second: Array) -> Array:
     _, firsts, seconds, width = sums.shape
-    return _take(sums.reshape(-1, width), (block * firsts + first) * seconds + second)
+    return take(sums.reshape(-1, width), (block * firsts + first) * seconds + second)
 
 
 def _entry(values: Array, *indices: Array) -> Array:
@@ -131,44 +108,34 @@ def _entry(values: Array, *indices: Array) -> Array:
 def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> Array:
     def add_terms(number: Array, step: Array, sums: Array) -> Array:
         indices = _entry(table.indices, number, step)
-        weights = _weights(_entry(table.weight_bits, number, step), sums)
+        weights = weights_like(_entry(table.weight_bits, number, step), sums)
         for term in range(TERMS):
             sums = sums + fetch(indices[:, term]) * weights[:, term]
         return sums
 
-    def strand(first: int, count: int) -> Array:
-        def block(place: Array, results: Array) -> Array:
-            def stored(results: Array, sums: Array) -> Array:
-                return lax.dynamic_update_index_in_dim(
-                    results, sums, place, 0, allow_negative_indices=False
-                )
+    def block(number: Array, results: Array) -> Array:
+        def stored(results: Array, sums: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(
+                results, sums, number, 0, allow_negative_indices=False
+            )
 
-            def in_place(step: Array, results: Array) -> Array:
-                return stored(results, add(step, _entry(results, place)))
+        def in_place(step: Array, results: Array) -> Array:
+            return stored(results, add(step, _entry(results, number)))
 
-            add = functools.partial(add_terms, first + place)
-            steps = _entry(table.steps, first + place)
-            # XLA shares any step among threads unless it is an update in place, and for a small
-            # step that costs five times the step itself.
-            if zeros.size < _SMALL_STEP:
-                return lax.fori_loop(np.int32(0), steps, in_place, results)
-            return stored(results, lax.fori_loop(np.int32(0), steps, add, zeros))
+        add, steps = functools.partial(add_terms, number), _entry(table.steps, number)
+        # XLA shares any step among threads unless it is an update in place, and for a small
+        # step that costs five times the step itself.
+        if zeros.size < _SMALL_STEP:
+            return lax.fori_loop(np.int32(0), steps, in_place, results)
+        return stored(results, lax.fori_loop(np.int32(0), steps, add, zeros))
 
-        start = jnp.broadcast_to(zeros, (count, *zeros.shape))
-        return lax.fori_loop(np.int32(0), np.int32(count), block, start)
-
-    # XLA runs independent loops on separate cores. Splitting each step among them gains little,
-    # because the sums then travel between the cores' caches.
-    blocks, free = len(table.steps), free_cores()
-    work = table.indices.size * zeros.size // table.indices.shape[2]
-    strands = max(1, min(free, blocks, _MOST_STRANDS, work // _LEAST_WORK))
-    parts = np.array_split(np.arange(blocks, dtype=np.int32), strands)
-    return jnp.concatenate([strand(part[0], len(part)) for part in parts])
+    start = jnp.broadcast_to(zeros, (len(table.steps), *zeros.shape))
+    return lax.fori_loop(np.int32(0), np.int32(len(start)), block, start)
 
 
 def _side_by_side(table: Table, x: Array) -> Array:
     """The operand's symmetric copies, (columns, copies × width)."""
-    return _take(x, table.sources.T).reshape(len(x), -1)
+    return take(x, table.sources.T).reshape(len(x), -1)
 
 
 def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Array, "rows width"]:
@@ -178,7 +145,7 @@ def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Arr
     if width >= _NARROW and copies > 1:
 
         def fetch(indices: Array) -> Array:
-            return _take(x, table.sources.at[:, indices].get(mode="promise_in_bounds"))
+            return take(x, take(table.sources, indices, 1))
 
         sums = _sum_blocks(table, fetch, jnp.zeros((copies, height, width), x.dtype))
         return _pick(sums, block, copy, row)
@@ -192,9 +159,7 @@ def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Arr
     if lanes > width:
         # The condition always holds. It keeps XLA from computing x afresh for every copy.
         x = lax.cond(table.steps[0] >= 0, widened, lambda x: jnp.zeros((len(x), lanes), x.dtype), x)
-    sums = _sum_blocks(
-        table, lambda indices: _take(x, indices), jnp.zeros((height, lanes), x.dtype)
-    )
+    sums = _sum_blocks(table, lambda indices: take(x, indices), jnp.zeros((height, lanes), x.dtype))
     return _pick(sums[..., :used].reshape(-1, height, copies, width), block, row, copy)
 
 
@@ -203,5 +168,5 @@ def multiply_at_once(table: Table, x: Float[Array, "columns width"]) -> Float[Ar
     copies, height, width = len(table.sources), table.indices.shape[2], x.shape[1]
     block, copy, row = table.slots
     x = lax.optimization_barrier(_side_by_side(table, x))
-    sums = (_take(x, table.indices) * _weights(table.weight_bits, x)).sum((1, 3))
+    sums = (take(x, table.indices) * weights_like(table.weight_bits, x)).sum((1, 3))
     return _pick(sums.reshape(-1, height, copies, width), block, row, copy)

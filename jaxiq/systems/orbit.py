@@ -1,13 +1,10 @@
-"""The geometry of a turning camera: where each voxel lands, and the path that its photons take."""
+"""The geometry of a turning camera: where each voxel lands in each view."""
 
 import functools
 import math
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 from scipy.sparse import coo_array
 
 from .sparse import SparseMatrix
@@ -89,55 +86,3 @@ def view_matrices(orbit: Orbit) -> SparseMatrix:
     """The stacked matrices of all views."""
     positions = zip(orbit.angles_deg, orbit.radii_mm, strict=True)
     return SparseMatrix.stack([_view_matrix(orbit, *position) for position in positions])
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def transmissions(
-    attenuation_per_cm: Float[Array, "z y x"],
-    spacing_mm: tuple[float, float],
-    angles_deg: tuple[float, ...],
-) -> Float[Array, "view yx z"]:
-    """The share of the photons from each voxel's centre that leave the grid towards the camera.
-
-    Parallel rays, a voxel apart, sum the map row by row or column by column from the camera's
-    side, interpolating linearly (Joseph 1982). A voxel lies between two of them.
-    """
-    slices, *shape = attenuation_per_cm.shape
-    size, angles, views = max(shape), np.radians(angles_deg), np.arange(len(angles_deg))
-    towards = np.stack([-np.cos(angles), np.sin(angles)], 1) / spacing_mm
-    axes = np.abs(towards).argmax(1)
-    lead, side = towards[views, axes], towards[views, 1 - axes]
-    # Zeros around the map let rays run off it.
-    padded = jnp.pad(attenuation_per_cm, [(0, 0), *((1, size + 1 - n) for n in shape)])
-    padded = padded.reshape(slices, -1).T
-
-    def between(values: Array, index: Array, position: Array, stride: Array, last: int) -> Array:
-        position = jnp.clip(position, 0, last)
-        below = jnp.minimum(jnp.floor(position), last - 1)
-        index, share = index + below.astype(int) * stride, (position - below)[..., None]
-        first, second = (
-            values.at[i].get(mode="promise_in_bounds") for i in (index, index + stride)
-        )
-        return first + share * (second - first)
-
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-    def view(ray: tuple[Array, ...]) -> Array:
-        by_columns, backwards, drift, step_cm = ray
-        along, across = jnp.where(by_columns, 1, size + 2), jnp.where(by_columns, size + 2, 1)
-        first = jnp.where(drift > 0, size - 1, 0)
-
-        def step(path: Array, count: Array) -> tuple[Array, Array]:
-            line = 1 + jnp.where(backwards, size - 1 - count, count)
-            position = jnp.arange(2 * size) - first + count * drift + 1
-            half = step_cm / 2 * between(padded, line * along, position, across, size + 1)
-            return path + 2 * half, path + half
-
-        start = jnp.zeros((2 * size, slices), padded.dtype)
-        paths = jax.lax.scan(step, start, jnp.arange(size))[1].reshape(-1, slices)
-        y, x = jnp.divmod(jnp.arange(math.prod(shape)), shape[1])
-        line, place = jnp.where(by_columns, x, y), jnp.where(by_columns, y, x)
-        count = jnp.where(backwards, size - 1 - line, line)
-        position = place + first - count * drift
-        return jnp.exp(-between(paths, count * 2 * size, position, jnp.ones((), int), 2 * size - 1))
-
-    return jax.lax.map(view, (axes == 1, lead > 0, -side / abs(lead), 0.1 / abs(lead)))

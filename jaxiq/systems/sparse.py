@@ -18,15 +18,8 @@ from jaxtyping import Array, ArrayLike
 from scipy.sparse import coo_array, csr_array
 
 from ..records import InputError
-from .gather import (
-    Table,
-    build_short_table,
-    build_table,
-    multiply_at_once,
-    multiply_on_cpu,
-    multiply_short,
-    orbits,
-)
+from .gather import Table, build_table, multiply_at_once, multiply_on_cpu, orbits
+from .segments import build_segments, multiply_segments
 
 _PARTS = len(Table._fields)
 # Operands: x (*shapes[0], ...), the matrix's table, then its transpose's.
@@ -38,13 +31,16 @@ def _shape(x: Any, *tables: Any, shapes: Shapes) -> Any:
     return x.update(shape=shapes[1] + x.shape[len(shapes[0]) :], weak_type=False)
 
 
-def _lowering(multiply: Callable[[Table, Array], Array]) -> Callable:
+def _lowering(on_cpu: bool) -> Callable:
     def lowered(x: Array, *tables: Array, shapes: Shapes) -> Array:
         # A table captured as a constant would otherwise be folded, which takes seconds.
         table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
         trailing = x.shape[len(shapes[0]) :]
-        chosen = multiply if len(table.steps) else multiply_short
-        product = chosen(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
+        x = x.reshape(math.prod(shapes[0]), math.prod(trailing))
+        if len(table.steps):
+            product = (multiply_on_cpu if on_cpu else multiply_at_once)(table, x)
+        else:
+            product = multiply_segments(table, x, on_cpu)
         return product.reshape(shapes[1] + trailing)
 
     return mlir.lower_fun(lowered, multiple_results=False)
@@ -79,8 +75,8 @@ def _batch(
 
 _product.def_abstract_eval(_shape)
 _product.def_impl(jax.jit(_product.bind, static_argnames="shapes"))
-mlir.register_lowering(_product, _lowering(multiply_at_once))
-mlir.register_lowering(_product, _lowering(multiply_on_cpu), platform="cpu")
+mlir.register_lowering(_product, _lowering(on_cpu=False))
+mlir.register_lowering(_product, _lowering(on_cpu=True), platform="cpu")
 ad.defjvp(_product, _jvp, *[None] * (2 * _PARTS))
 ad.primitive_transposes[_product] = _transpose
 batching.primitive_batchers[_product] = _batch
@@ -145,10 +141,11 @@ class SparseMatrix(eqx.Module):
 
     @classmethod
     def from_short_columns(cls, matrix: Any) -> "SparseMatrix":
-        """As `from_scipy`, with a faster transpose for a matrix of a few entries in each column."""
-        rows, columns = (np.arange(size, dtype=np.int32) for size in matrix.shape)
-        table = build_table(csr_array(matrix), rows[None], columns[None], rows)
-        return cls(table, build_short_table(csr_array(matrix.T)))
+        """As `from_scipy`, but faster for a small matrix with a few entries in each column."""
+        return cls(
+            build_segments(csr_array(matrix), cut=True),
+            build_segments(csr_array(matrix.T), cut=False),
+        )
 
     @classmethod
     def stack(cls, matrices: Sequence["SparseMatrix"]) -> "SparseMatrix":

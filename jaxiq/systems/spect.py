@@ -15,18 +15,17 @@ from ..checks import parameter, whole_number
 from ..records import InputError
 from .acquisition import Acquisition
 from .base import Subsets, Tomograph
-from .blur import FWHM_PER_SIGMA, gaussian_taps
 from .collimator import Collimator
-from .orbit import Orbit, plane_depths, transmissions, view_matrices
+from .orbit import Orbit, plane_depths, view_matrices
+from .planes import PlaneBlur, plane_blur
 from .sparse import SparseMatrix
+from .transmission import transmissions
 
 _MOST_PIXEL_VIEWS, _MOST_FACTORS = 256**2 * 512, 2**31
 _TC99M_PHOTONS = 0.885
 _BLIND = -1
 _Z_LAST = (1, 2, 0)
 
-Blurs = tuple[Float[Array, "plane z z"], Float[Array, "plane bin plane_bin"]]
-_matmul = functools.partial(jnp.matmul, precision="highest")
 # Without it, a gradient would keep a copy of every view's factors and tables.
 _checkpoint = functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
 
@@ -69,7 +68,7 @@ class SPECT(Tomograph):
     # A subset shares all tables with its scanner, names its own views and has its blurs ready.
     # Its images have z last, as the sparse product needs them.
     views: Array | None
-    blurs: Blurs | None
+    blurs: PlaneBlur | None
     orbit: Orbit = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
     spacing_mm: tuple[float, ...] = eqx.field(static=True)
@@ -152,10 +151,10 @@ class SPECT(Tomograph):
         scale = time * (share * math.prod(self.spacing_mm) / 1000)
         return Acquisition(self, scale[:, None, None] if time.ndim else scale, additive)
 
-    def _blurs(self) -> Blurs | None:
+    def _blurs(self) -> PlaneBlur | None:
         if self.blurs is not None or self.collimator is None or not self.orbit.depths_mm:
             return self.blurs
-        return _blurs(self.collimator, self.orbit, self.shape[0], self.spacing_mm[0])
+        return plane_blur(self.collimator, self.orbit, self.shape[0], self.spacing_mm[0])
 
     def _scan_views(self) -> tuple[Array, Array]:
         """The views' numbers, and (view, 1, 1) gains that are 0 for a blind one."""
@@ -177,25 +176,18 @@ class SPECT(Tomograph):
         @_checkpoint
         def one(view: Array) -> Array:
             planes = self._matrix(view) @ self._attenuate(columns, view)
-            if blurs is None:
-                return planes
-            along, across = blurs
-            return _matmul(_matmul(across, planes.reshape(len(along), -1, slices)), along).sum(0)
+            return blurs.gather(planes) if blurs else planes
 
         views, gains = self._scan_views()
         return gains * jax.lax.map(one, views).swapaxes(1, 2)
 
     def backproject(self, data: Array) -> Array:
         slices, blurs = self.data_shape[1], self._blurs()
-        blurs = blurs and (blurs[0], blurs[1].swapaxes(1, 2))
 
         @_checkpoint
         def one(view: Array, planes: Array) -> Array:
-            if blurs is not None:
-                along, across = blurs
-                copies = jnp.broadcast_to(planes, (len(along), *planes.shape))
-                planes = _matmul(across, _matmul(copies, along))
-            return self._attenuate(self._matrix(view).T @ planes.reshape(-1, slices), view)
+            planes = blurs.spread(planes) if blurs else planes
+            return self._attenuate(self._matrix(view).T @ planes, view)
 
         views, gains = self._scan_views()
         weighted = (gains * data).swapaxes(1, 2)
@@ -222,26 +214,6 @@ class SPECT(Tomograph):
 
     def geometric(self) -> "SPECT":
         return self.unblurred()._with(collimator=None, transmission=None)
-
-
-@eqx.filter_jit
-def _blurs(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> Blurs:
-    """Each plane's blur along z, and its blur across, from its own bins onto the detector's."""
-    sigma_mm = collimator.fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA
-    variance = (sigma_mm / np.array([[slice_mm], [orbit.bin_mm]])) ** 2
-    radius = max(slices, orbit.bins + orbit.margin, 16)
-    # A wide Gaussian needs no normalizing, so it is right even where it outgrows the detector.
-    wide = jnp.maximum(variance, 4)[..., None]
-    taps = jnp.exp(-0.5 * np.arange(-radius, radius + 1) ** 2 / wide) / jnp.sqrt(2 * np.pi * wide)
-    taps = jnp.where(variance[..., None] < 4, gaussian_taps(variance, radius), taps)
-    # Tails that underflow in a product are slow on a CPU.
-    along, across = jnp.where(taps > 1e-12, taps, 0)
-
-    def matrices(taps: Array, rows: int, margin: int) -> Array:
-        lags = np.subtract.outer(np.arange(rows), np.arange(-margin, rows + margin))
-        return taps.at[:, radius + lags].get(mode="promise_in_bounds")
-
-    return matrices(along, slices, 0), matrices(across, orbit.bins, orbit.margin)
 
 
 def _fixed(name: str, value: object) -> np.ndarray:

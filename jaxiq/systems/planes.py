@@ -1,0 +1,99 @@
+"""A collimator's blur of a view's planes, and their sum on the detector."""
+
+import functools
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..arrays import as_floats, is_traced, namespace
+from .blur import FWHM_PER_SIGMA, gaussian_taps
+from .collimator import Collimator
+from .orbit import Orbit
+from .shifts import shifted_sum
+
+# Beyond this many deviations lies 7e-6 of a Gaussian, and far less for all but the deepest plane.
+_DEVIATIONS = 4.5
+_LONGEST_SHIFT = 16
+_matmul = functools.partial(jnp.matmul, precision="highest")
+
+
+class DenseBlur(eqx.Module):
+    """By matrices, which hold for a collimator of any width."""
+
+    along: Float[Array, "plane z z"]
+    across: Float[Array, "plane bin plane_bin"]
+
+    def gather(self, rows: Float[Array, "planes_bins z"]) -> Float[Array, "bin z"]:
+        """The view that the planes make."""
+        count, slices, _ = self.along.shape
+        planes = _matmul(self.across, rows.reshape(count, -1, slices)).swapaxes(0, 1)
+        # One long product blurs the planes along z and adds them up.
+        return _matmul(planes.reshape(-1, count * slices), self.along.reshape(-1, slices))
+
+    def spread(self, view: Float[Array, "bin z"]) -> Float[Array, "planes_bins z"]:
+        """The transpose of `gather`."""
+        count, slices, _ = self.along.shape
+        planes = _matmul(self.along.reshape(-1, slices), view.T).reshape(count, slices, -1)
+        planes = jnp.einsum("pbw,pzb->pwz", self.across, planes, precision="highest")
+        return planes.reshape(-1, slices)
+
+
+class ShortBlur(eqx.Module):
+    """The same by sums of shifted copies, which is faster for a blur that is known to be narrow."""
+
+    along: Float[Array, "lag plane"]
+    across: Float[Array, "lag plane"]
+    margin: int = eqx.field(static=True)
+
+    def gather(self, rows: Float[Array, "planes_bins z"]) -> Float[Array, "bin z"]:
+        """The view that the planes make."""
+        planes = rows.reshape(self.along.shape[1], -1, rows.shape[1])
+        planes = shifted_sum(planes, self.across, 1, planes.shape[1] - 2 * self.margin)
+        # A reduction is slower than this sum. The padding keeps the filter out of each term.
+        first, *others = jnp.pad(shifted_sum(planes, self.along, 2), ((0, 0), (0, 1), (0, 0)))
+        return sum(others, first)[:-1]
+
+    def spread(self, view: Float[Array, "bin z"]) -> Float[Array, "planes_bins z"]:
+        """The transpose of `gather`."""
+        (bins, slices), (lags, count) = view.shape, self.along.shape
+        view = jnp.pad(view, ((0, 0), (lags, lags)))
+        planes = shifted_sum(jnp.broadcast_to(view, (count, *view.shape)), self.along, 2, slices)
+        return shifted_sum(planes, self.across, 1, bins + 2 * self.margin).reshape(-1, slices)
+
+
+PlaneBlur = DenseBlur | ShortBlur
+
+
+def _taps(variance: Any, radius: int) -> Any:
+    xp = namespace(variance)
+    # A wide Gaussian needs no normalizing, so it is right even where it outgrows the detector.
+    wide = xp.maximum(variance, 4)[:, None]
+    taps = xp.exp(-0.5 * np.arange(-radius, radius + 1) ** 2 / wide) / xp.sqrt(2 * np.pi * wide)
+    taps = xp.where(variance[:, None] < 4, gaussian_taps(variance, radius), taps)
+    # Tails that underflow in a product are slow on a CPU.
+    return xp.where(taps > 1e-12, taps, 0)
+
+
+def _matrices(taps: Any, rows: int, margin: int) -> Any:
+    lags = np.subtract.outer(np.arange(rows), np.arange(-margin, rows + margin))
+    return taps[:, taps.shape[1] // 2 + lags]
+
+
+def plane_blur(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> PlaneBlur:
+    """The blur of this collimator at the orbit's depths."""
+    traced = is_traced(collimator)
+    collimator = collimator if traced else jax.device_get(collimator)
+    sigma_mm = collimator._fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA
+    radius, sides = max(slices, orbit.bins + orbit.margin, 16), (slice_mm, orbit.bin_mm)
+    along, across = (_taps((sigma_mm / side) ** 2, radius) for side in sides)
+    reach = math.inf if traced else math.ceil(_DEVIATIONS * sigma_mm[-1] / min(sides) - 0.5)
+    if reach > min(_LONGEST_SHIFT, (slices + orbit.bins) / 12):
+        matrices = _matrices(along, slices, 0), _matrices(across, orbit.bins, orbit.margin)
+        return DenseBlur(*map(as_floats, matrices))
+    lags = slice(radius, radius + max(int(reach), 2) + 1)
+    return ShortBlur(as_floats(along[:, lags].T), as_floats(across[:, lags].T), orbit.margin)
