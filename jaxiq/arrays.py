@@ -3,10 +3,13 @@
 Plain values then need neither JAX nor a compilation, and the same code has gradients.
 """
 
+import math
 import sys
 from typing import Any
 
 import numpy as np
+
+_LARGE = 2**20
 
 
 def is_traced(*values: Any) -> bool:
@@ -33,7 +36,27 @@ def as_floats(value: Any) -> Any:
 
     if isinstance(value, jax.Array) or is_traced(value):
         return jax.numpy.asarray(value, float)
-    return jax.device_put(np.asarray(value, jax.dtypes.canonicalize_dtype(float)))
+    return on_device(value, float)
+
+
+def on_device(value: Any, dtype: Any) -> Any:
+    """Plain values as a JAX array of this type, or of the narrower one that JAX has enabled."""
+    import jax
+
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if np.size(value) < _LARGE or jax.default_backend() != "cpu":
+        return jax.device_put(np.asarray(value, dtype))
+    # NumPy asks for large pages, which the system hands out ten times faster than JAX's small ones.
+    copy = aligned(np.shape(value), dtype)
+    copy[...] = value
+    return jax.device_put(copy)
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX takes over without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> Any:

@@ -7,23 +7,28 @@ import numpy as np
 from .arrays import as_floats, is_traced, known, namespace
 from .records import InputError
 
+Sign = Literal["positive", "non-negative", "real"]
 _NEEDED = {"positive": " and above 0", "non-negative": " and at least 0", "real": ""}
 
 
-def parameter(
-    name: str,
-    value: Any,
-    sign: Literal["positive", "non-negative", "real"] = "non-negative",
-    *,
-    scalar: bool = False,
-) -> Any:
-    """A finite physical quantity, as a JAX array that can be a leaf of a module."""
-    if not is_traced(value):
-        values = np.asarray(value)
+def check_finite(name: str, value: Any, sign: Sign = "non-negative") -> None:
+    """Refuse known values that are not all finite and of this sign."""
+    if is_traced(value):
+        return
+
+    def wrong(values: np.ndarray) -> np.ndarray:
         right = {"positive": np.greater, "non-negative": np.greater_equal}.get(sign)
-        wrong = values[~(np.isfinite(values) & (right(values, 0) if right else True))]
-        if wrong.size:
-            raise InputError(f"{name} must be finite{_NEEDED[sign]}; got {wrong[0]:g}.")
+        return values[~(np.isfinite(values) & (right(values, 0) if right else True))]
+
+    values = np.asarray(value)
+    # The extremes show any fault, and take no copy of a large array.
+    if values.size and wrong(np.array([values.min(), values.max()])).size:
+        raise InputError(f"{name} must be finite{_NEEDED[sign]}; got {wrong(values)[0]:g}.")
+
+
+def parameter(name: str, value: Any, sign: Sign = "non-negative", *, scalar: bool = False) -> Any:
+    """A finite physical quantity, as a JAX array that can be a leaf of a module."""
+    check_finite(name, value, sign)
     array = as_floats(value)
     if scalar and array.ndim:
         raise InputError(f"{name} must be one number; got an array of shape {array.shape}.")

@@ -10,10 +10,11 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
 from ..records import InputError
-from .lanes import WIDEST_LANE, Program, even_width, lanes
+from .lanes import WIDEST_LANE, Program, even_width, lanes, widest_filled
+from .threefry import folded_keys
 
 _CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
 _WIDEST_ON_GPU, _WIDEST_UNMEASURED = 4096, 512
@@ -67,8 +68,7 @@ def plan(
         devices = devices[: max(1, int(memory / 2 // (common + each)))]
         room = (memory / len(devices) - common) / 2
         modest = max(_CPU_BYTES / len(devices), _LEAST_CPU_BYTES_EACH)
-        widest = min(modest // each, WIDEST_LANE)
-        widest -= widest % 8 if widest > 32 else 0
+        widest = widest_filled(int(min(modest // each, WIDEST_LANE)))
     else:
         room = (memory - common) / 2
         widest = _WIDEST_ON_GPU if bytes_each else _WIDEST_UNMEASURED
@@ -77,30 +77,21 @@ def plan(
 
 
 def _run_batch(
-    function: Callable,
-    key: PRNGKeyArray,
-    shared: tuple,
-    mesh: Mesh | None,
-    indices: Array | np.ndarray,
-    cases: tuple,
+    function: Callable, shared: tuple, mesh: Mesh | None, keys: PRNGKeyArray, cases: tuple
 ) -> PyTree:
-    arrays, rest = eqx.partition((function, key, shared), eqx.is_array)
+    arrays, rest = eqx.partition((function, shared), eqx.is_array)
 
-    def share(arrays: PyTree, indices: Array | np.ndarray, cases: tuple) -> PyTree:
-        function, key, shared = eqx.combine(arrays, rest)
-
-        def one(index: Any, case: tuple) -> PyTree:
-            return function(jax.random.fold_in(key, index), *case, *shared)
-
-        return jax.vmap(one)(indices, cases)
+    def share(arrays: PyTree, keys: PRNGKeyArray, cases: tuple) -> PyTree:
+        function, shared = eqx.combine(arrays, rest)
+        return jax.vmap(lambda key, case: function(key, *case, *shared))(keys, cases)
 
     if mesh is None:
-        return share(arrays, indices, cases)
+        return share(arrays, keys, cases)
     # Each device runs its own share, with its own loops and no communication.
     spread = jax.shard_map(
         share, mesh=mesh, in_specs=(_WHOLE, _SPLIT, _SPLIT), out_specs=_SPLIT, check_vma=False
     )
-    return spread(arrays, indices, cases)
+    return spread(arrays, keys, cases)
 
 
 def launcher(
@@ -110,15 +101,15 @@ def launcher(
     mesh = None
     if len(set(devices)) > 1:
         mesh = Mesh(np.array(devices), ("cases",))
-        arrays, rest = eqx.partition((function, key, shared), eqx.is_array)
+        arrays, rest = eqx.partition((function, shared), eqx.is_array)
         arrays = jax.device_put(arrays, NamedSharding(mesh, _WHOLE))
-        function, key, shared = eqx.combine(arrays, rest)
+        function, shared = eqx.combine(arrays, rest)
 
     count = len(devices) if mesh is None else 1
-    program = Program(_run_batch, (function, key, shared, mesh), count > 1)
+    program = Program(_run_batch, (function, shared, mesh), count > 1)
 
     def own(indices: np.ndarray) -> tuple:
-        return indices, jax.tree.map(lambda leaf: leaf[indices], cases)
+        return folded_keys(key, indices), jax.tree.map(lambda leaf: leaf[indices], cases)
 
     def launch(indices: np.ndarray, compile_only: bool = False) -> list[PyTree]:
         calls = [own(part) for part in np.split(indices, count)]

@@ -8,6 +8,7 @@ from different threads run side by side.
 import functools
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,12 +17,12 @@ from weakref import WeakKeyDictionary
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-from ..arrays import is_traced
+from ..arrays import aligned, as_floats, is_traced
 
-_VECTOR, _FEW = 8, 32
-WIDEST_LANE = 104
+_VECTOR, _FEW = 16, 32
+WIDEST_LANE = 112
 # XLA prefers 256-bit vectors, with which the gathers wait on their loads.
 _ONE_CORE = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -40,11 +41,19 @@ def lanes() -> int:
     return cores() if jax.default_backend() == "cpu" and jax.local_device_count() == 1 else 1
 
 
+def filled(width: int) -> int:
+    """A batch's width with its last vector filled: 112 cases take less time than 100."""
+    return width + -width % _VECTOR if width > _FEW else width
+
+
 def even_width(count: int, widest: int) -> int:
-    """The width of the fewest equal batches that hold `count` cases."""
-    size = -(-count // -(-count // widest))
-    # Kernels vectorize over the batch, so 104 cases take less time than 100.
-    return min(size + -size % _VECTOR, widest) if size > _FEW else size
+    """The width, at most `widest`, of the fewest equal batches that hold `count` cases."""
+    return min(filled(-(-count // -(-count // widest))), widest)
+
+
+def widest_filled(most: int) -> int:
+    """The greatest width up to `most` that fills its vectors."""
+    return most if filled(most) == most else max(filled(most) - _VECTOR, _FEW)
 
 
 @functools.cache
@@ -71,6 +80,7 @@ class Program:
     def __init__(self, function: Callable, shared: tuple, one_core: bool = False) -> None:
         leaves, structure = jax.tree.flatten(shared)
         arrays, others = eqx.partition(leaves, eqx.is_array)
+        one_core = one_core and runs_now(arrays)
         self._jitted, self._shared = _jitted(function, one_core), (arrays, tuple(others), structure)
         self._safe: bool | None = None
 
@@ -82,22 +92,26 @@ class Program:
         """Compile what such a call would run."""
         self._jitted.lower(*self._shared, *own).compile()
 
-    def on_lanes(self, calls: Sequence[tuple]) -> list[PyTree]:
-        """Start a run for each tuple of own arguments, all of one shape, on a core each."""
+    def on_lanes(self, calls: Sequence[tuple], then: Callable | None = None) -> list[PyTree]:
+        """Start a run for each tuple of own arguments, all of one shape, on a core each.
+
+        `then(number, result)` runs on each call's thread, and stands for its result.
+        """
         double = jax.config.jax_enable_x64  # pyright: ignore[reportAttributeAccessIssue]
+        then = then or (lambda _, result: result)
 
-        def elsewhere(own: tuple) -> PyTree:
+        def run(number: int) -> PyTree:
             with jax.enable_x64(double):
-                return self(*own)
+                return then(number, self(*calls[number]))
 
-        if len(calls) == 1 or not self.may_run_beside_itself(*calls[0]):
-            return [self(*own) for own in calls]
+        if len(calls) == 1 or not self._may_run_beside_itself(*calls[0]):
+            return list(map(run, range(len(calls))))
         # The first call compiles for all.
         first = self(*calls[0])
-        others = [_thread(lane).submit(elsewhere, own) for lane, own in enumerate(calls[1:])]
-        return [first, *(other.result() for other in others)]
+        others = [_thread(lane).submit(run, lane) for lane in range(1, len(calls))]
+        return [then(0, first), *(other.result() for other in others)]
 
-    def may_run_beside_itself(self, *own: PyTree) -> bool:
+    def _may_run_beside_itself(self, *own: PyTree) -> bool:
         """Whether several runs at once are safe on a CPU.
 
         A batched LAPACK routine waits, on one of XLA's threads, for work that it gave to the
@@ -118,43 +132,36 @@ def runs_now(*values: PyTree) -> bool:
 
 
 def across_cores(
-    function: Callable, operands: tuple, batch: Array, rank: int, widest: int, small: bool = False
+    function: Callable, operands: tuple, batch: Any, rank: int, widest: int, small: bool = False
 ) -> Any:
-    """`function(*operands, batch)`, compiled, for a function that maps over leading axes.
+    """`function(*operands, batch)` in floats, compiled, for a function that maps over leading axes.
 
     On a CPU the batch (..., *case), whose cases have `rank` axes, is dealt out to the cores, at
     most `widest` cases at a time. A single case runs on one core if it is `small`.
     """
+    batch = batch if isinstance(batch, np.ndarray) else as_floats(batch)
     leading = batch.shape[: max(batch.ndim - rank, 0)]
     count = math.prod(leading)
-    if not runs_now(operands, batch):
-        return Program(function, operands)(batch)
-    if count < 2:
-        return Program(function, operands, small)(batch)
+    if count < 2 or not runs_now(operands, batch):
+        return Program(function, operands, small and not is_traced(batch))(as_floats(batch))
     cases = np.asarray(batch).reshape(count, *batch.shape[len(leading) :])
     used = min(lanes(), count)
     size = min(even_width(-(-count // used), max(widest, 1)), count)
     # The last batch is moved back to end with the cases, so that all have one shape.
     starts = np.minimum(np.arange(0, count + -count % (used * size), size), count - size)
-    rounds, results = starts.reshape(-1, used), None
-    program = Program(function, operands, used > 1)
+    program, results = Program(function, operands, used > 1), []
+    allocating, floats = threading.Lock(), jax.dtypes.canonicalize_dtype(float)
 
-    def launch(firsts: np.ndarray) -> list[PyTree]:
-        return program.on_lanes([(cases[at : at + size],) for at in firsts])
+    def store(firsts: np.ndarray, number: int, part: PyTree) -> None:
+        with allocating:
+            if not results:
+                results.append(
+                    jax.tree.map(lambda a: aligned((count, *a.shape[1:]), a.dtype), part)
+                )
+        for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
+            whole[firsts[number] : firsts[number] + size] = piece
 
-    running = launch(rounds[0])
-    for number, firsts in enumerate(rounds, 1):
-        finishing, running = running, launch(rounds[number]) if number < len(rounds) else []
-        for first, part in zip(firsts, finishing, strict=True):
-            if results is None:
-                results = jax.tree.map(lambda a: aligned((count, *a.shape[1:]), a.dtype), part)
-            for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-                whole[first : first + size] = piece
-    return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results)
-
-
-def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array on a 64-byte boundary, which JAX takes over without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    for firsts in starts.reshape(-1, used):
+        calls = [(np.asarray(cases[first : first + size], floats),) for first in firsts]
+        program.on_lanes(calls, functools.partial(store, firsts))
+    return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results[0])

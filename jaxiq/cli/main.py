@@ -5,6 +5,7 @@ names of the tables and figures that it may write. It imports JAX only inside `r
 """
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -90,6 +91,19 @@ def _failure(error: BaseException) -> tuple[int, str]:
     if isinstance(error, InputError | OSError):
         return 2, f"error: {error}"
     raise error
+
+
+def start() -> int:
+    """The `jaxiq` command, in a process of its own."""
+    # Importing and tracing make millions of objects that live to the end. Searching them for
+    # cycles, as they come and again at exit, takes a tenth of a command's time.
+    gc.set_threshold(200_000, 20, 20)
+    # Between products, OpenBLAS's threads would spin on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -12,9 +12,10 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erfc, ndtri
+from jax.scipy.special import erfc
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from ..batching.fusion import apart
 from ..checks import parameter
 from ..records import InputError
 
@@ -42,8 +43,14 @@ def pixel_edges(count: int, pixel_mm: ArrayLike) -> Array:
 
 
 def to_normal(uniforms: Array) -> Array:
-    """Standard normal numbers from multiples of 2⁻²³ that are uniform in [0, 1)."""
-    return ndtri(uniforms + 2.0**-24)
+    """Standard normal numbers (n, k) from multiples of 2⁻²³ that are uniform in [0, 1)."""
+
+    def quantiles(*columns: Array) -> list[Array]:
+        return [math.sqrt(2) * jax.lax.erf_inv(2 * column - 1 + 2.0**-23) for column in columns]
+
+    # Column by column, since XLA does not vectorize along a short last axis.
+    columns = jnp.unstack(uniforms, axis=1)
+    return jnp.stack(apart((abs(columns[0][:1]) != -1).all(), quantiles, *columns), 1)
 
 
 def _pick(weights: Array, uniforms: Array) -> Array:
@@ -169,8 +176,13 @@ class GaussianSource(Source):
         return self.sigma_mm[:, None] ** 2 + blur_variance
 
     def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
-        # Without the barrier every term would read the interleaved coordinates.
-        x, y = jax.lax.optimization_barrier(tuple(jnp.asarray(points_mm, float).T))
+        points = jnp.asarray(points_mm, float)
+        x, y = points.T
+        if len(points) > _FEW_POINTS:
+            # Otherwise every term would read the interleaved coordinates.
+            x, y = apart(
+                (abs(self.sigma_mm[:1]) != -1).all(), lambda points: tuple(points.T), points
+            )
         variances = self.sigma_mm**2 + blur_variance
 
         def term(gaussian: tuple) -> Array:

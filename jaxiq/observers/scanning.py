@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
-from ..arrays import is_traced
+from ..arrays import is_traced, on_device
 from ..batching.lanes import cores
 from ..records import InputError
 
@@ -128,6 +128,7 @@ def scan(
             subtracted first, or the brightest organ would win every search. Beyond the
             image's edge the difference counts as zero.
     """
+    images = on_device(images, images.dtype) if isinstance(images, np.ndarray) else images
     template, images, background = map(jnp.asarray, (template, images, background))
     shape = np.shape(mask)
     if len(shape) not in (2, 3) or template.ndim != len(shape) or not images.size:

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from ..arrays import is_traced
 from ..batching.lanes import WIDEST_LANE, Program, across_cores, runs_now
-from ..checks import parameter, whole_number
+from ..checks import check_finite, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
 from ..systems.base import Subsets, System, Tomograph, over_batch, split_views
@@ -173,7 +173,8 @@ class EM(eqx.Module):
         # A volume's slices already fill the projector's vectors.
         widest = 1 if self._is_volume else WIDEST_LANE
         rank, small = len(system.data_shape), math.prod(system.shape) <= _MOST_ON_ONE_CORE
-        return across_cores(function, operands, parameter("Counts", data), rank, widest, small)
+        check_finite("Counts", data)
+        return across_cores(function, operands, data, rank, widest, small)
 
     def steps(self, sensitivities: tuple[Array, Array] | None = None) -> Steps:
         """The reconstruction of one data set, taken apart."""

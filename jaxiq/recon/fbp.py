@@ -10,7 +10,7 @@ import numpy as np
 import scipy.fft
 from jaxtyping import Array, ArrayLike, Float
 
-from ..arrays import as_floats, is_traced
+from ..arrays import is_traced
 from ..batching.lanes import across_cores
 from ..checks import parameter
 from ..records import InputError
@@ -157,7 +157,7 @@ class FBP(eqx.Module):
 
     def __call__(self, data: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
         widest = _batch_size(2**20, self.geometry.shape)
-        return across_cores(FBP._over_batch, (self,), as_floats(data), len(self.data_shape), widest)
+        return across_cores(FBP._over_batch, (self,), data, len(self.data_shape), widest)
 
     def _over_batch(self, data: Array) -> Array:
         shape = self.geometry.shape

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ..arrays import as_floats
-from ..batching.lanes import Program
+from ..batching.lanes import WIDEST_LANE, Program, filled
 from ..recon.steps import Steps, iterations_of, steps_of
 from ..records import InputError
 from ..systems.layout import plus, times
@@ -17,7 +17,7 @@ from .simulation import check_image, is_jax
 
 # The time to linearize every iteration grows as the square of their number.
 _MOST_WEIGHTS, _MOST_ITERATIONS = 2**29, 1000
-_WIDEST_PASS, _PASS_NUMBERS = 112, 2**23
+_PASS_NUMBERS = 2**23
 
 
 class NoiseFree(NamedTuple):
@@ -49,10 +49,10 @@ def _pull_back(
     """
     (first, context), from_start = jax.vjp(steps.start, data)
     count, templates = len(responses), len(fixed) + 1
-    widest = min(_WIDEST_PASS, _PASS_NUMBERS // (first.size + data.size))
+    widest = min(WIDEST_LANE, _PASS_NUMBERS // (first.size + data.size))
     passes = -(-count // max(1, widest // templates))
     span = -(-count // passes)
-    spare = -span * templates % 8 if span * templates > 32 else 0
+    spare = filled(span * templates) - span * templates
 
     def column(template: Array, own: Array, latest: Array) -> Array:
         (seed,) = jax.vjp(steps.finish, estimates[own + 1])[1](template)

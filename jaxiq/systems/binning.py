@@ -14,7 +14,7 @@ from ..checks import parameter, require, whole_number
 from ..objects.sources import Source
 from ..records import InputError
 from .events import EventList
-from .listmode import ListModeSystem, gauss_rule
+from .listmode import ListModeSystem, gauss_rule, in_chunks
 
 Bins = Sequence[int | ArrayLike | Sequence]
 """For each attribute, a number of equal bins across its bounds, or rising edges."""
@@ -23,6 +23,7 @@ Edges = tuple[Array | None, ...]
 """For each attribute its edges, or None for one bin that holds everything."""
 
 MOST_CELLS = 40_000_000
+_EVENTS_AT_ONCE = 65_536
 
 
 def bin_edges(system: ListModeSystem, bins: Bins) -> Edges:
@@ -66,14 +67,19 @@ def bin_events(system: ListModeSystem, events: Any, bins: Bins) -> Array:
 def _histogram(events: EventList, edges: Edges) -> Array:
     shape = _shape(edges)
 
-    def one(events: EventList) -> Array:
-        index, kept = jnp.zeros(len(events.attributes), int), events.mask
-        for column, axis, count in zip(events.attributes.T, edges, shape, strict=True):
+    def cell(chunk: tuple[Array, Array]) -> Array:
+        rows, kept = chunk
+        index = jnp.zeros(len(rows), int)
+        for column, axis, count in zip(rows.T, edges, shape, strict=True):
             if axis is not None:
                 place = jnp.searchsorted(axis[1:-1], column, "right", method="scan_unrolled")
                 index = index * count + place
                 kept &= (column >= axis[0]) & (column <= axis[-1])
-        counts = jnp.zeros(math.prod(shape), int).at[index].add(kept.astype(int)).reshape(shape)
+        return jnp.where(kept, index, math.prod(shape))
+
+    def one(events: EventList) -> Array:
+        cells = in_chunks(cell, (events.attributes, events.mask), _EVENTS_AT_ONCE)
+        counts = jnp.zeros(math.prod(shape), int).at[cells].add(1, mode="drop").reshape(shape)
         return jnp.where(jnp.isnan(events.attributes[0, 0]), jnp.nan, counts)
 
     for _ in range(jnp.ndim(events.count)):

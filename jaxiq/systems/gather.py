@@ -15,6 +15,8 @@ from jax import lax
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
+from ..batching.fusion import apart
+
 # More terms in one fused loop spill registers; fewer pay more often for loading the sums.
 TERMS = 12
 _BLOCK_ROWS = 600
@@ -94,6 +96,12 @@ def weights_like(bits: Array, like: Array) -> Array:
     return lax.bitcast_convert_type(bits, jnp.float32).astype(like.dtype)[..., None]
 
 
+def total(terms: list[Array]) -> Array:
+    """Two chains of additions, so that neither waits for the other."""
+    chains = [sum(terms[first + 2 :: 2], terms[first]) for first in range(min(len(terms), 2))]
+    return sum(chains[1:], chains[0])
+
+
 def _pick(sums: Array, block: Array, first: Array, second: Array) -> Array:
     _, firsts, seconds, width = sums.shape
     return take(sums.reshape(-1, width), (block * firsts + first) * seconds + second)
@@ -109,9 +117,7 @@ def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> 
     def add_terms(number: Array, step: Array, sums: Array) -> Array:
         indices = _entry(table.indices, number, step)
         weights = weights_like(_entry(table.weight_bits, number, step), sums)
-        for term in range(TERMS):
-            sums = sums + fetch(indices[:, term]) * weights[:, term]
-        return sums
+        return total([sums, *(fetch(indices[:, k]) * weights[:, k] for k in range(TERMS))])
 
     def block(number: Array, results: Array) -> Array:
         def stored(results: Array, sums: Array) -> Array:
@@ -157,8 +163,7 @@ def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Arr
         return jnp.pad(_side_by_side(table, x), ((0, 0), (0, lanes - used)))
 
     if lanes > width:
-        # The condition always holds. It keeps XLA from computing x afresh for every copy.
-        x = lax.cond(table.steps[0] >= 0, widened, lambda x: jnp.zeros((len(x), lanes), x.dtype), x)
+        x = apart(table.steps[0] >= 0, widened, x)
     sums = _sum_blocks(table, lambda indices: take(x, indices), jnp.zeros((height, lanes), x.dtype))
     return _pick(sums[..., :used].reshape(-1, height, copies, width), block, row, copy)
 

@@ -10,11 +10,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.random import threefry_2x32
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy.special import roots_legendre
 
 from ..arrays import as_floats, is_traced, known
+from ..batching.fusion import apart
+from ..batching.threefry import random_bits, threefry
 from ..checks import check, whole_number
 from ..objects.sources import PixelSource, Source
 from ..records import InputError
@@ -24,7 +25,7 @@ from .poisson import poisson_counts
 Rule = tuple[Array, Array]
 """The nodes and weights of a quadrature along one attribute."""
 
-_PHOTONS_AT_ONCE = 32_768
+_PHOTONS_AT_ONCE, _ROW = 32_768, 64
 _MOST_ROUNDS = 10_000
 
 
@@ -255,12 +256,24 @@ def sample_count(key: PRNGKeyArray, system: ListModeSystem, source: Source) -> A
     return poisson_counts(jax.random.split(key)[0], system.mean_count(source))
 
 
-def _uniforms(key: PRNGKeyArray, numbers: Array, count: int) -> Array:
-    """(photons, count) numbers in [0, 1), from both words of each Threefry hash."""
-    seeds = jax.random.bits(key, (count // 2, 2), jnp.uint32)
-    counters = jnp.concatenate([numbers, jnp.zeros_like(numbers)])
-    words = jax.vmap(lambda seed: threefry_2x32(seed, counters))(seeds).reshape(count, -1)
-    return ((words >> 9).astype(float) * 2.0**-23).T
+def _uniforms(key: PRNGKeyArray, numbers: Array, count: int) -> list[Array]:
+    """For each photon, `count` numbers in [0, 1). Those that nothing uses are never computed."""
+    seeds = random_bits(key, (count // 2, 2))
+
+    def columns(numbers: Array) -> list[Array]:
+        words = (word for seed in seeds for word in threefry(seed, numbers, np.uint32(0)))
+        return [(word >> 9).astype(float) * 2.0**-23 for word in words]
+
+    return apart(numbers[0] != numbers[-1] + 1, columns, numbers)
+
+
+def _places(kept: Bool[Array, "n row"], filled: Array, wanted: Array) -> tuple[Array, Array]:
+    """Each photon's place in the list, or a place beyond any list, and how many are kept."""
+    # As a product, a running sum is several times faster.
+    within = jnp.matmul(kept.astype(jnp.float32), np.tri(_ROW, dtype=np.float32).T).astype(int)
+    before = jnp.cumsum(within[:, -1]) - within[:, -1]
+    places = filled + before[:, None] + within - 1
+    return jnp.where(kept & (places < wanted), places, 2**31 - 1), before[-1] + within[-1, -1]
 
 
 @eqx.filter_jit
@@ -273,7 +286,7 @@ def _draw(
     """
     key, bounds = jax.random.split(key)[1], system.bounds
     wanted = jnp.clip(count, 0, capacity).astype(int)
-    positive, size = source.positive(), min(capacity, _PHOTONS_AT_ONCE)
+    positive, size = source.positive(), min(capacity + -capacity % _ROW, _PHOTONS_AT_ONCE)
     signed = jnp.stack([(part.positive().total_per_s > part.total_per_s) for part in source.parts])
     detected = system.source_count(source)
     total = detected + system.additive_count
@@ -286,20 +299,23 @@ def _draw(
         rows, filled, rounds, valid = state
         numbers = rounds * size + jnp.arange(size, dtype=jnp.uint32)
         uniforms = _uniforms(key, numbers, 10 + 2 * len(bounds))
-        points = positive.emit(uniforms[:, 2:8])
+        points = positive.emit(jnp.stack(uniforms[2:8], 1))
         # Negative terms, such as a cold lesion, thin the emissions of the positive ones.
         share = jax.lax.cond(signed.any(), keep_share, lambda _: jnp.ones(size), points)
-        found, survival = system.detect(points, uniforms[:, 8 : -len(bounds)])
-        kept = system.inside(found) & (uniforms[:, 0] < share * survival) | (detected == 0)
-        # Each place in the list goes to an additive event with the same chance.
-        luck = uniforms[:, 1:2] * total
-        additive = bounds[:, 0] + jnp.diff(bounds)[:, 0] * uniforms[:, -len(bounds) :]
-        found = jnp.where(luck < system.additive_count, additive, found)
-        places = filled + jnp.cumsum(kept) - 1
-        rows = rows.at[jnp.where(kept & (places < wanted), places, capacity)].set(
-            found, mode="drop"
-        )
-        return rows, filled + kept.sum(), rounds + 1, valid & (share > -1e-3).all()
+        found, survival = system.detect(points, jnp.stack(uniforms[8 : -len(bounds)], 1))
+        kept = system.inside(found) & (uniforms[0] < share * survival) | (detected == 0)
+
+        def with_additive(found: Array) -> Array:
+            """Each place in the list goes to an additive event with the same chance."""
+            anywhere = bounds[:, 0] + jnp.diff(bounds)[:, 0] * jnp.stack(
+                uniforms[-len(bounds) :], 1
+            )
+            return jnp.where(uniforms[1][:, None] * total < system.additive_count, anywhere, found)
+
+        found = jax.lax.cond(system.additive_count > 0, with_additive, lambda found: found, found)
+        places, count = apart(filled < wanted, _places, kept.reshape(-1, _ROW), filled, wanted)
+        rows = rows.at[places.ravel()].set(found, mode="drop")
+        return rows, filled + count, rounds + 1, valid & (share > -1e-3).all()
 
     def unfinished(state: tuple) -> Array:
         _, filled, rounds, valid = state

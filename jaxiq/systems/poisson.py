@@ -6,11 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from ..batching.fusion import apart
+from ..batching.lanes import Program
+from ..batching.threefry import random_bits
 from ..checks import parameter
 
 # Up to this mean the distribution is summed, term by term; beyond the last term lies 1e-10 of it.
 _LARGEST_SUMMED = 40.0
 _TERMS = 88
+_ROW, _FEW = 256, 2**17
 
 
 def _by_summing(tail: Array, mean: Array) -> Array:
@@ -25,7 +29,7 @@ def _by_summing(tail: Array, mean: Array) -> Array:
 
     start = jnp.exp(-mean), -jnp.expm1(-mean), jnp.zeros_like(tail)
     # Unrolled, it makes one pass over memory, but takes longer to compile.
-    return jax.lax.fori_loop(0, _TERMS, step, start, unroll=True if mean.size > 2**17 else 4)[2]
+    return jax.lax.fori_loop(0, _TERMS, step, start, unroll=True if mean.size > _FEW else 4)[2]
 
 
 def _by_expansion(normal: Array, mean: Array) -> Array:
@@ -61,9 +65,15 @@ def _quantile_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array,
     return count, slope * tangents[1]
 
 
-@jax.jit
 def _draw(key: PRNGKeyArray, mean: Array) -> Array:
-    return _quantile(jax.random.bits(key, mean.shape, jnp.uint32), mean)
+    if mean.size < 16 * _ROW or max(mean.shape) < mean.size:
+        return _quantile(random_bits(key, mean.shape), mean)
+    # XLA does not vectorize a single axis that it shares unevenly among threads.
+    rows = jnp.pad(mean.ravel(), (0, -mean.size % _ROW)).reshape(-1, _ROW)
+    counts = apart(
+        abs(rows[0, 0]) != -1, lambda rows: _quantile(random_bits(key, rows.shape), rows), rows
+    )
+    return counts.ravel()[: mean.size].reshape(mean.shape)
 
 
 def poisson_counts(key: PRNGKeyArray, mean: ArrayLike) -> Array:
@@ -78,4 +88,5 @@ def poisson_counts(key: PRNGKeyArray, mean: ArrayLike) -> Array:
     function of the counts up to a quadratic, and so for the mean and covariance of any linear
     pipeline. For others it is an approximation, which improves with the counts.
     """
-    return _draw(key, parameter("A Poisson mean", mean))
+    mean = parameter("A Poisson mean", mean)
+    return Program(_draw, (key, mean), one_core=mean.size <= _FEW)()

@@ -7,11 +7,11 @@ segments, and are empty if the rows were not cut.
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
-from .gather import TERMS, Table, take, weights_like
+from ..batching.fusion import apart
+from .gather import TERMS, Table, take, total, weights_like
 
 _SEGMENT = 8
 
@@ -35,32 +35,17 @@ def build_segments(matrix: csr_array, cut: bool) -> Table:
     return Table(indices, bits, *none, slots.astype(np.uint32))  # pyright: ignore[reportArgumentType]
 
 
-def _total(terms: list[Array]) -> Array:
-    """Two chains of additions, so that neither waits for the other."""
-    chains = [sum(terms[first + 2 :: 2], terms[first]) for first in range(min(len(terms), 2))]
-    return sum(chains[1:], chains[0])
-
-
-def multiply_segments(
-    table: Table, x: Float[Array, "columns width"], on_cpu: bool
-) -> Float[Array, "rows width"]:
+def multiply_segments(table: Table, x: Float[Array, "columns width"]) -> Float[Array, "rows width"]:
     """The product with a table from `build_segments`."""
 
     def segments(x: Array) -> Array:
         indices, weights = table.indices[0, 0], weights_like(table.weight_bits[0, 0], x)
-        return _total([take(x, indices[:, k]) * weights[:, k] for k in range(indices.shape[1])])
-
-    def unused(x: Array) -> Array:
-        return jnp.zeros((table.indices.shape[2], x.shape[1]), x.dtype)
+        return total([take(x, indices[:, k]) * weights[:, k] for k in range(indices.shape[1])])
 
     if not len(table.slots):
+        # The padding has x stored, and still lets the sums fuse with their users.
         return segments(jnp.pad(x, ((0, 1), (0, 0))))
-    # XLA would compute x and the segments afresh for each of their uses. On a CPU it ignores a
-    # barrier, but not a condition, which here always holds.
-    if on_cpu:
-        sums = lax.cond(table.indices[0, 0, 0, 0] == 0, segments, unused, x)
-    else:
-        sums = lax.optimization_barrier(segments(lax.optimization_barrier(x)))
+    sums = apart(table.indices[0, 0, 0, 0] == 0, segments, x)
     if len(table.slots) > TERMS:
         return take(sums, table.slots).sum(0)
-    return _total([take(sums, slots) for slots in table.slots])
+    return total([take(sums, slots) for slots in table.slots])

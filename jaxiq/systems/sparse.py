@@ -31,16 +31,13 @@ def _shape(x: Any, *tables: Any, shapes: Shapes) -> Any:
     return x.update(shape=shapes[1] + x.shape[len(shapes[0]) :], weak_type=False)
 
 
-def _lowering(on_cpu: bool) -> Callable:
+def _lowering(multiply: Callable[[Table, Array], Array]) -> Callable:
     def lowered(x: Array, *tables: Array, shapes: Shapes) -> Array:
         # A table captured as a constant would otherwise be folded, which takes seconds.
         table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
         trailing = x.shape[len(shapes[0]) :]
-        x = x.reshape(math.prod(shapes[0]), math.prod(trailing))
-        if len(table.steps):
-            product = (multiply_on_cpu if on_cpu else multiply_at_once)(table, x)
-        else:
-            product = multiply_segments(table, x, on_cpu)
+        chosen = multiply if len(table.steps) else multiply_segments
+        product = chosen(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
         return product.reshape(shapes[1] + trailing)
 
     return mlir.lower_fun(lowered, multiple_results=False)
@@ -75,8 +72,8 @@ def _batch(
 
 _product.def_abstract_eval(_shape)
 _product.def_impl(jax.jit(_product.bind, static_argnames="shapes"))
-mlir.register_lowering(_product, _lowering(on_cpu=False))
-mlir.register_lowering(_product, _lowering(on_cpu=True), platform="cpu")
+mlir.register_lowering(_product, _lowering(multiply_at_once))
+mlir.register_lowering(_product, _lowering(multiply_on_cpu), platform="cpu")
 ad.defjvp(_product, _jvp, *[None] * (2 * _PARTS))
 ad.primitive_transposes[_product] = _transpose
 batching.primitive_batchers[_product] = _batch

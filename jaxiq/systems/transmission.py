@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..arrays import namespace
-from ..batching.lanes import aligned, runs_now
+from ..arrays import aligned, namespace
+from ..batching.lanes import runs_now
 
 
 def _padded(attenuation_per_cm: Any) -> Any:

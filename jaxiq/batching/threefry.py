@@ -1,0 +1,50 @@
+"""JAX's own random bits, from the Threefry hash (Salmon and others 2011) as one expression.
+
+On a CPU, JAX runs the hash's rounds as a loop, which takes four times as long and is slow to
+compile. The operators here serve NumPy and JAX alike.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+_TURNS = np.array([[13, 15, 26, 6], [17, 29, 16, 24]], np.uint32)
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+def threefry(seed: Any, first: Any, second: Any) -> tuple[Any, Any]:
+    """The hash of pairs of uint32 words, under a seed of two words."""
+    words = seed[0], seed[1], seed[0] ^ seed[1] ^ _PARITY
+    first, second = first + words[0], second + words[1]
+    for group in range(1, 6):
+        for turn in _TURNS[(group - 1) % 2]:
+            first = first + second
+            second = (second << turn | second >> 32 - turn) ^ first
+        first, second = first + words[group % 3], second + words[(group + 1) % 3] + np.uint32(group)
+    return first, second
+
+
+def _is_threefry(key: PRNGKeyArray) -> bool:
+    return jax.random.key_impl(key) == "threefry2x32"
+
+
+def folded_keys(key: PRNGKeyArray, numbers: np.ndarray) -> PRNGKeyArray:
+    """`jax.random.fold_in(key, number)` for each known number, with nothing to compile."""
+    if not _is_threefry(key):
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
+    seed, numbers = np.asarray(jax.random.key_data(key))[:, None], numbers.astype(np.uint32)
+    words = np.stack(threefry(seed, np.zeros_like(numbers), numbers), -1)
+    typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return jax.random.wrap_key_data(words, impl="threefry2x32") if typed else words  # pyright: ignore[reportReturnType]
+
+
+def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """What `jax.random.bits` gives in uint32."""
+    if not _is_threefry(key) or math.prod(shape) >= 2**32:
+        return jax.random.bits(key, shape, jnp.uint32)
+    places = jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    return jnp.bitwise_xor(*threefry(jax.random.key_data(key), np.uint32(0), places)).reshape(shape)
