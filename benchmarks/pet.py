@@ -110,14 +110,26 @@ def against_scipy(size, realizations, iterations):
 
 
 def transforms():
+    """Each is timed in turn with the others, since the machine's speed drifts."""
     _, pet, data = problem(80, 200)
     data = jax.device_put(data)
-    direct, _ = warm_seconds(mlem, pet, data, 20)
-    mapped, _ = warm_seconds(jax.jit(jax.vmap(lambda one: mlem(pet, one, 20))), data)
-    gradient, _ = warm_seconds(jax.jit(jax.grad(lambda y: (mlem(pet, y, 20) ** 2).sum())), data)
+
+    def direct(counts):
+        return mlem(pet, counts, 20)
+
+    jobs = {
+        "direct": direct,
+        "vmap": jax.vmap(direct),
+        "jit": jax.jit(direct),
+        "jit vmap": jax.jit(jax.vmap(direct)),
+        "jit grad": jax.jit(jax.grad(lambda counts: (direct(counts) ** 2).sum())),
+    }
+    rounds = [[seconds(job, data)[0] for job in jobs.values()] for _ in range(6)]
+    plain, mapped, jitted, both, gradient = np.median(rounds[1:], 0)
     print(
-        f"jax {jax.__version__}: vmap takes {mapped / direct:.2f} direct calls, "
-        f"and a gradient {gradient / direct:.2f}"
+        f"jax {jax.__version__}: vmap takes {mapped / plain:.2f} direct calls. Under jit, vmap "
+        f"takes {both / jitted:.2f} and a gradient {gradient / jitted:.2f} calls that are under "
+        f"jit too, or {both / plain:.2f} and {gradient / plain:.2f} that are not."
     )
 
 

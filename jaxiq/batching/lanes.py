@@ -6,9 +6,7 @@ from different threads run side by side.
 """
 
 import functools
-import math
 import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,10 +14,8 @@ from weakref import WeakKeyDictionary
 
 import equinox as eqx
 import jax
-import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jaxtyping import PyTree
-
-from ..arrays import aligned, as_floats, is_traced
 
 _VECTOR, _FEW = 16, 32
 WIDEST_LANE = 112
@@ -74,13 +70,14 @@ def _jitted(function: Callable, one_core: bool) -> Any:
 class Program:
     """`function(*shared, *own)` under `jit`. The shared arrays are traced, and all else is static.
 
-    With `one_core`, XLA keeps each run on a single core. `own` is a tuple of pytrees of arrays.
+    With `one_core`, XLA keeps each run on a single core, unless it is part of a traced computation.
+    `own` is a tuple of pytrees of arrays.
     """
 
     def __init__(self, function: Callable, shared: tuple, one_core: bool = False) -> None:
         leaves, structure = jax.tree.flatten(shared)
         arrays, others = eqx.partition(leaves, eqx.is_array)
-        one_core = one_core and runs_now(arrays)
+        one_core = one_core and runs_now()
         self._jitted, self._shared = _jitted(function, one_core), (arrays, tuple(others), structure)
         self._safe: bool | None = None
 
@@ -125,43 +122,13 @@ class Program:
         return bool(self._safe)
 
 
-def runs_now(*values: PyTree) -> bool:
-    """Whether a computation on these values would start at once, on a CPU, and not be traced."""
-    # Under `jit`, even an operation on constants is traced.
-    return not is_traced(values, jax.device_put(np.int32(0))) and jax.default_backend() == "cpu"
+@functools.cache
+def _untransformed() -> Any:
+    """The state of JAX's tracing outside all transformations, as a new thread has it."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(get_opaque_trace_state).result()
 
 
-def across_cores(
-    function: Callable, operands: tuple, batch: Any, rank: int, widest: int, small: bool = False
-) -> Any:
-    """`function(*operands, batch)` in floats, compiled, for a function that maps over leading axes.
-
-    On a CPU the batch (..., *case), whose cases have `rank` axes, is dealt out to the cores, at
-    most `widest` cases at a time. A single case runs on one core if it is `small`.
-    """
-    batch = batch if isinstance(batch, np.ndarray) else as_floats(batch)
-    leading = batch.shape[: max(batch.ndim - rank, 0)]
-    count = math.prod(leading)
-    if count < 2 or not runs_now(operands, batch):
-        return Program(function, operands, small and not is_traced(batch))(as_floats(batch))
-    cases = np.asarray(batch).reshape(count, *batch.shape[len(leading) :])
-    used = min(lanes(), count)
-    size = min(even_width(-(-count // used), max(widest, 1)), count)
-    # The last batch is moved back to end with the cases, so that all have one shape.
-    starts = np.minimum(np.arange(0, count + -count % (used * size), size), count - size)
-    program, results = Program(function, operands, used > 1), []
-    allocating, floats = threading.Lock(), jax.dtypes.canonicalize_dtype(float)
-
-    def store(firsts: np.ndarray, number: int, part: PyTree) -> None:
-        with allocating:
-            if not results:
-                results.append(
-                    jax.tree.map(lambda a: aligned((count, *a.shape[1:]), a.dtype), part)
-                )
-        for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-            whole[firsts[number] : firsts[number] + size] = piece
-
-    for firsts in starts.reshape(-1, used):
-        calls = [(np.asarray(cases[first : first + size], floats),) for first in firsts]
-        program.on_lanes(calls, functools.partial(store, firsts))
-    return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results[0])
+def runs_now() -> bool:
+    """Whether a computation would start at once, on a CPU, and under no transformation."""
+    return get_opaque_trace_state() == _untransformed() and jax.default_backend() == "cpu"

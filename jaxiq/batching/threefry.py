@@ -38,8 +38,9 @@ def folded_keys(key: PRNGKeyArray, numbers: np.ndarray) -> PRNGKeyArray:
         return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
     seed, numbers = np.asarray(jax.random.key_data(key))[:, None], numbers.astype(np.uint32)
     words = np.stack(threefry(seed, np.zeros_like(numbers), numbers), -1)
+    words = jax.device_put(words)
     typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return jax.random.wrap_key_data(words, impl="threefry2x32") if typed else words  # pyright: ignore[reportReturnType]
+    return jax.random.wrap_key_data(words, impl="threefry2x32") if typed else words
 
 
 def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:

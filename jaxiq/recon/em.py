@@ -13,7 +13,8 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ..arrays import is_traced
-from ..batching.lanes import WIDEST_LANE, Program, across_cores, runs_now
+from ..batching.lanes import WIDEST_LANE, Program, runs_now
+from ..batching.stacks import across_cores
 from ..checks import check_finite, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
@@ -25,7 +26,9 @@ from .steps import Steps, each_iteration, repeat
 
 _MOST_ITERATIONS = 100_000
 # With up to this many voxels, one image's operations are too short to share among cores.
-_MOST_ON_ONE_CORE = 2**19
+_SMALL_IMAGE = 2**19
+# A gradient keeps all that so few iterations compute. It computes any more a second time.
+_FEW_ITERATIONS = 4
 # The inverse square of this is still a float32.
 _EMPTY = 1e-18
 
@@ -146,7 +149,7 @@ class EM(eqx.Module):
 
     def __call__(self, data: ArrayLike) -> Array:
         """The image after the last iteration."""
-        kept = self._kept_sensitivities if self._is_volume and runs_now(self) else None
+        kept = self._kept_sensitivities if self._is_volume and runs_now() else None
         return self._over(_last, (self, is_traced(self, data), kept), data)
 
     def trace(
@@ -163,6 +166,10 @@ class EM(eqx.Module):
     def _is_volume(self) -> bool:
         return len(self.model.system.shape) > 2
 
+    @property
+    def _is_small(self) -> bool:
+        return math.prod(self.model.system.shape) <= _SMALL_IMAGE
+
     @functools.cached_property
     def _kept_sensitivities(self) -> tuple[Array, Array]:
         """They are no leaves, so a copy with other leaves cannot inherit stale ones."""
@@ -172,14 +179,14 @@ class EM(eqx.Module):
         system = self.model.system
         # A volume's slices already fill the projector's vectors.
         widest = 1 if self._is_volume else WIDEST_LANE
-        rank, small = len(system.data_shape), math.prod(system.shape) <= _MOST_ON_ONE_CORE
         check_finite("Counts", data)
-        return across_cores(function, operands, data, rank, widest, small)
+        return across_cores(
+            function, operands, data, len(system.data_shape), widest, self._is_small
+        )
 
     def steps(self, sensitivities: tuple[Array, Array] | None = None) -> Steps:
         """The reconstruction of one data set, taken apart."""
         count, frozen = self.subsets, self.linearization == "barrett"
-
         arranged = functools.partial(_arranged, self.model, count)
         over_subsets = functools.partial(_over_subsets, self.model, self.ordered)
         axes = _axes(self.model, self.ordered)
@@ -204,7 +211,6 @@ class EM(eqx.Module):
             options = {"scale": affine[0], "additive": affine[1], "penalty": penalty}
             return em_update(system, image, counts, sensitivity, frozen=frozen, **options), None
 
-        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
         def step(image: Array, counts: Array) -> Array:
             return over_subsets(update, image, counts, sensitivity, scale, additive)[0]
 
@@ -212,7 +218,9 @@ class EM(eqx.Module):
             image, blur = upright(image), self.post_filter
             return image if blur is None else blur(times(image, 1.0), self.model.system.spacing_mm)
 
-        return Steps(start, step, finish)
+        if self.iterations <= _FEW_ITERATIONS and self._is_small:
+            return Steps(start, step, finish)
+        return Steps(start, jax.checkpoint(step, prevent_cse=False), finish)  # pyright: ignore[reportPrivateImportUsage]
 
 
 def _axes(model: Acquisition, ordered: Subsets | None) -> tuple[int, ...]:

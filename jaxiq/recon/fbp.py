@@ -11,7 +11,7 @@ import scipy.fft
 from jaxtyping import Array, ArrayLike, Float
 
 from ..arrays import is_traced
-from ..batching.lanes import across_cores
+from ..batching.stacks import across_cores
 from ..checks import parameter
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition

@@ -55,8 +55,8 @@ class ShortBlur(eqx.Module):
         planes = rows.reshape(self.along.shape[1], -1, rows.shape[1])
         planes = shifted_sum(planes, self.across, 1, planes.shape[1] - 2 * self.margin)
         # A reduction is slower than this sum. The padding keeps the filter out of each term.
-        first, *others = jnp.pad(shifted_sum(planes, self.along, 2), ((0, 0), (0, 1), (0, 0)))
-        return sum(others, first)[:-1]
+        planes = jnp.pad(shifted_sum(planes, self.along, 2), ((0, 0), (0, 1), (0, 0)))
+        return functools.reduce(jnp.add, planes)[:-1]
 
     def spread(self, view: Float[Array, "bin z"]) -> Float[Array, "planes_bins z"]:
         """The transpose of `gather`."""

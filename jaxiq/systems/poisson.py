@@ -88,5 +88,5 @@ def poisson_counts(key: PRNGKeyArray, mean: ArrayLike) -> Array:
     function of the counts up to a quadratic, and so for the mean and covariance of any linear
     pipeline. For others it is an approximation, which improves with the counts.
     """
-    mean = parameter("A Poisson mean", mean)
-    return Program(_draw, (key, mean), one_core=mean.size <= _FEW)()
+    rates = parameter("A Poisson mean", mean)
+    return Program(_draw, (key, rates), one_core=rates.size <= _FEW)()

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 # Operands: values, and taps (lag, ...) whose other axes broadcast against the values.
 _filter = Primitive("shifted_sum")
 
 
-def _padded(values: Array, axis: int, before: int, after: int, zero: Array) -> Array:
+def _padded(values: Array, axis: int, before: int, after: int, zero: ArrayLike) -> Array:
     """Zeros added to an axis, or entries dropped. `zero` is a 0 that the compiler cannot see."""
     if axis < values.ndim - 1 or before < 0:
         padding = [(0, 0, 0)] * values.ndim
@@ -30,18 +30,23 @@ def _padded(values: Array, axis: int, before: int, after: int, zero: Array) -> A
     return lax.dynamic_update_slice_in_dim(zeros, values, before + zero, axis)
 
 
-def _evaluate(values: Array, taps: Array, axis: int, size: int) -> Array:
-    radius = len(taps) - 1
+def _lagged(values: Array, radius: int, axis: int, size: int, zero: ArrayLike) -> list[Array]:
+    """What each tap multiplies, with one entry to spare at the axis's end."""
     missing = radius - (values.shape[axis] - size) // 2
-    # Padding each pass on its own keeps XLA from redoing one for every tap of the next. With one
-    # row to spare, not even the middle tap can be traced back past the padding.
-    zero = (abs(taps.ravel()[0]) < -1).astype(jnp.uint32)
+    # Padding each pass on its own keeps XLA from redoing one for every tap of the next. With the
+    # spare entry, not even the middle tap can be traced back past the padding.
     padded = _padded(values, axis, missing, missing + 1, zero)
     shifted = [lax.slice_in_dim(padded, k, k + size + 1, axis=axis) for k in range(2 * radius + 1)]
-    total = taps[0] * shifted[radius]
-    for lag in range(1, radius + 1):
-        total += taps[lag] * (shifted[radius - lag] + shifted[radius + lag])
-    return lax.slice_in_dim(total, 0, size, axis=axis)
+    return [
+        shifted[radius],
+        *(shifted[radius - k] + shifted[radius + k] for k in range(1, radius + 1)),
+    ]
+
+
+def _evaluate(values: Array, taps: Array, axis: int, size: int) -> Array:
+    zero = (abs(taps.ravel()[0]) < -1).astype(jnp.uint32)
+    terms = map(jnp.multiply, taps, _lagged(values, len(taps) - 1, axis, size, zero))
+    return lax.slice_in_dim(functools.reduce(jnp.add, terms), 0, size, axis=axis)
 
 
 def _shape(values: Any, taps: Any, axis: int, size: int) -> Any:
@@ -54,8 +59,13 @@ def _transpose_values(cotangent: Array, values: Any, taps: Array, axis: int, siz
 
 
 def _transpose_taps(cotangent: Array, values: Array, taps: Any, axis: int, size: int) -> Array:
-    of_taps = functools.partial(_evaluate, values, axis=axis, size=size)
-    return jax.linear_transpose(of_taps, taps.aval)(cotangent)[0]
+    lags, *shape = taps.aval.shape
+    shared = tuple(place for place, length in enumerate(shape) if length == 1)
+    terms = (
+        lax.slice_in_dim(term, 0, size, axis=axis)
+        for term in _lagged(values, lags - 1, axis, size, 0)
+    )
+    return jnp.stack([(cotangent * term).sum(shared, keepdims=True) for term in terms])
 
 
 def _batch(

@@ -73,7 +73,7 @@ def transmissions(
     axes = np.abs(towards).argmax(1)
     lead, side = towards[views, axes], towards[views, 1 - axes]
     rays = axes == 1, lead > 0, -side / abs(lead), 0.1 / abs(lead)
-    if not runs_now(attenuation_per_cm):
+    if not runs_now():
         return _all_views(attenuation_per_cm, rays)
     # NumPy is done before JAX would have compiled.
     padded, shape = _padded(np.asarray(attenuation_per_cm)), attenuation_per_cm.shape[1:]

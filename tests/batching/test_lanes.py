@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxiq.batching import lanes
+from jaxiq.batching.stacks import across_cores
 
 
 def sums(gain, batch):
@@ -15,7 +16,7 @@ def sums(gain, batch):
 def test_any_batch_comes_back_in_order(monkeypatch, leading, cores):
     monkeypatch.setattr(lanes, "cores", lambda: cores)
     batch = np.random.default_rng(0).random((*leading, 3), np.float32)
-    result = lanes.across_cores(sums, (2,), batch, 1, 3)
+    result = across_cores(sums, (2,), batch, 1, 3)
     np.testing.assert_allclose(result["sum"], 2 * batch.sum(-1), 1e-6)
     np.testing.assert_array_equal(result["reversed"], batch[..., ::-1])
 
@@ -23,10 +24,10 @@ def test_any_batch_comes_back_in_order(monkeypatch, leading, cores):
 def test_constants_inside_jit_and_float64_in_a_block(monkeypatch):
     monkeypatch.setattr(lanes, "cores", lambda: 2)
     batch = 1 + 1e-12 * np.arange(8.0).reshape(4, 2)
-    inside = jax.jit(lambda x: x * lanes.across_cores(sums, (2,), batch, 1, 3)["sum"])
+    inside = jax.jit(lambda x: x * across_cores(sums, (2,), batch, 1, 3)["sum"])
     np.testing.assert_allclose(inside(0.5), 2)
     with jax.enable_x64():
-        result = lanes.across_cores(sums, (2,), jnp.asarray(batch.copy()), 1, 3)
+        result = across_cores(sums, (2,), jnp.asarray(batch.copy()), 1, 3)
     np.testing.assert_array_equal(result["reversed"], batch[:, ::-1])
 
 
@@ -38,8 +39,57 @@ def test_linear_algebra_never_runs_on_two_lanes_at_once(monkeypatch):
     used, thread = [], lanes._thread
     monkeypatch.setattr(lanes, "_thread", lambda lane: used.append(lane) or thread(lane))
     batch = np.random.default_rng(0).random((6, 5, 5), np.float32)
-    found = lanes.across_cores(triangles, (), batch, 2, 3)
+    found = across_cores(triangles, (), batch, 2, 3)
     np.testing.assert_allclose(abs(found), abs(np.linalg.qr(batch, mode="r")), atol=1e-5)
     assert not used
-    lanes.across_cores(sums, (2,), batch, 2, 3)
+    across_cores(sums, (2,), batch, 2, 3)
     assert used
+
+
+def doubled(gain, batch):
+    return gain * batch[..., ::-1]
+
+
+def test_a_vmap_outside_jit_is_dealt_out_too(monkeypatch):
+    monkeypatch.setattr(lanes, "cores", lambda: 2)
+    used, thread = [], lanes._thread
+    monkeypatch.setattr(lanes, "_thread", lambda lane: used.append(lane) or thread(lane))
+    batch = np.random.default_rng(0).random((3, 2, 5), np.float32)
+    one = jax.vmap(lambda case: across_cores(sums, (2,), case, 1, 3))
+    found = jax.vmap(one, 1, 1)(batch)
+    np.testing.assert_allclose(found["sum"], 2 * batch.sum(-1), 1e-6)
+    np.testing.assert_array_equal(found["reversed"], batch[..., ::-1])
+    assert used
+
+
+def cubes(function):
+    return lambda x: (function(x) ** 3).sum()
+
+
+TRANSFORMS = {
+    "grad of vmap": lambda f, x: jax.grad(cubes(jax.vmap(f)))(x),
+    "vmap of grad": lambda f, x: jax.vmap(jax.grad(cubes(f)))(x),
+    "hessian": lambda f, x: jax.hessian(cubes(f))(x),
+    "jvp of vmap": lambda f, x: jax.jvp(jax.vmap(f), (x,), (x + 1,))[1],
+    "transpose": lambda f, x: jax.linear_transpose(f, x)(x)[0],
+    "transpose of vmap": lambda f, x: jax.linear_transpose(jax.vmap(f), x)(x)[0],
+    "vmap in scan": lambda f, x: jax.lax.map(jax.vmap(f), x[None]),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transformations_see_the_plain_function(name):
+    batch = jnp.arange(6.0).reshape(2, 3)
+    found = TRANSFORMS[name](lambda x: across_cores(doubled, (2.0,), x, 1, 3, True), batch)
+    np.testing.assert_allclose(found, TRANSFORMS[name](lambda x: doubled(2.0, x), batch), 1e-6)
+
+
+def test_a_function_may_enclose_what_is_differentiated(monkeypatch):
+    monkeypatch.setattr(lanes, "cores", lambda: 2)
+    batch = np.arange(12, dtype=np.float32).reshape(4, 3)
+
+    def total(gain):
+        return across_cores(lambda read, x: read(x), (lambda x: gain * x,), batch, 1, 3).sum()
+
+    assert jax.grad(total)(1.0) == 66
+    np.testing.assert_array_equal(jax.vmap(total)(jnp.arange(2.0)), [0, 66])

@@ -180,7 +180,7 @@ def test_what_cannot_fit_is_refused_with_its_estimate():
 @pytest.mark.parametrize(
     ("platform", "bytes_each", "size"),
     [
-        ("cpu", 1e3, 104),
+        ("cpu", 1e3, 112),
         ("cpu", 2**25, 16),
         ("cpu", 2**31, 1),
         ("gpu", 1e3, 4096),

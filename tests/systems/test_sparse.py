@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from scipy.sparse import random_array
 
 from jaxiq.systems import SparseMatrix
@@ -38,3 +39,17 @@ def test_stacked_matrices_of_unlike_fill():
     stack = SparseMatrix.stack([SparseMatrix.from_scipy(part) for part in (other, SPARSE)])
     y = rng.random(700)
     np.testing.assert_allclose(jax.vmap(lambda m: m.T @ y)(stack), [y @ other, y @ DENSE], 1e-5)
+
+
+@pytest.mark.parametrize("columns", [1, 30, 400])
+def test_rows_cut_into_segments(columns):
+    """Rows are empty, shorter than a segment, or too long for one sum of segments."""
+    matrices = [
+        rng.random((9, columns)) * (rng.random((9, columns)) < np.linspace(0, top, 9)[:, None])
+        for top in (0.2, 1)
+    ]
+    stack = SparseMatrix.stack([SparseMatrix.from_short_columns(dense) for dense in matrices])
+    x, y = rng.random((columns, 5)), rng.random((9, 5))
+    forward, back = jax.vmap(lambda matrix: (matrix @ x, matrix.T @ y))(stack)
+    np.testing.assert_allclose(forward, [dense @ x for dense in matrices], 1e-5)
+    np.testing.assert_allclose(back, [dense.T @ y for dense in matrices], 1e-5)

@@ -1,0 +1,76 @@
+"""A function of a stack of cases, dealt out to a CPU's cores."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from ..arrays import aligned, as_floats, is_traced
+from .lanes import Program, even_width, lanes, runs_now
+
+
+def across_cores(
+    function: Callable, operands: tuple, batch: Any, rank: int, widest: int, small: bool = False
+) -> Any:
+    """`function(*operands, batch)` in floats, compiled, for a function that maps over leading axes.
+
+    On a CPU the batch (..., *case), whose cases have `rank` axes, is dealt out to the cores, at
+    most `widest` cases at a time. So is the batch of a `vmap` that is not under `jit`. A single
+    case runs on one core if it is `small`.
+    """
+    batch = batch if isinstance(batch, np.ndarray) else as_floats(batch)
+    program = Program(function, operands, small)
+    if _is_plainly_mapped(operands, batch):
+
+        def on_stack(size: int, batched: Any, stack: Array) -> tuple[PyTree, PyTree]:
+            results = across_cores(function, operands, stack, rank, widest, small)
+            return results, jax.tree.map(lambda _: True, results)
+
+        mappable = jax.custom_batching.custom_vmap(lambda case: program(case))
+        mappable.def_vmap(on_stack)
+        return mappable(batch)
+    leading = batch.shape[: max(batch.ndim - rank, 0)]
+    if math.prod(leading) < 2 or not runs_now():
+        return program(as_floats(batch))
+    cases = np.asarray(batch).reshape(-1, *batch.shape[len(leading) :])
+    results = _in_rounds(Program(function, operands, lanes() > 1), cases, max(widest, 1))
+    return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results)
+
+
+def _is_plainly_mapped(operands: tuple, batch: Any) -> bool:
+    """Whether `vmap` follows the batch, and nothing else follows it or the operands."""
+    values = batch
+    while hasattr(values, "batch_dim"):
+        values = values.val
+    # A function may hide a tracer, and under `jit` even a constant is traced.
+    if values is batch or any(map(callable, jax.tree.leaves(operands))):
+        return False
+    return not is_traced(values, operands, jax.device_put(np.int32(0)))
+
+
+def _in_rounds(program: Program, cases: np.ndarray, widest: int) -> PyTree:
+    count, used = len(cases), min(lanes(), len(cases))
+    size = min(even_width(-(-count // used), widest), count)
+    # The last batch is moved back to end with the cases, so that all have one shape.
+    starts = np.minimum(np.arange(0, count + -count % (used * size), size), count - size)
+    results, allocating, floats = [], threading.Lock(), jax.dtypes.canonicalize_dtype(float)
+
+    def room(piece: Array) -> np.ndarray:
+        return aligned((count, *piece.shape[1:]), piece.dtype)
+
+    def store(firsts: np.ndarray, number: int, part: PyTree) -> None:
+        with allocating:
+            if not results:
+                results.append(jax.tree.map(room, part))
+        for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
+            whole[firsts[number] : firsts[number] + size] = piece
+
+    for firsts in starts.reshape(-1, used):
+        calls = [(np.asarray(cases[first : first + size], floats),) for first in firsts]
+        program.on_lanes(calls, functools.partial(store, firsts))
+    return results[0]
