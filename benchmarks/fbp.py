@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from scipy.sparse import coo_array
-from timing import PEER_PYTHON, seconds, warm_seconds
+from timing import PEER_PYTHON, peak_flops, seconds, warm_seconds
 
 import jaxiq
 
@@ -90,7 +90,8 @@ def main():
         for time, image in peers:
             misfit = np.linalg.norm(image - images[0]) / np.linalg.norm(images[0])
             line += f" {slices / time:7,.0f} ({time / ours:4.1f}x, {misfit:.0e})"
-        print(line)
+        work = 2 * slices * views * (2 * size**2 + sinogram.shape[1] ** 2)
+        print(f"{line}; {work / ours / peak_flops():.0%} of the peak rate")
 
 
 if __name__ == "__main__":

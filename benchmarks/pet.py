@@ -1,6 +1,7 @@
 """MLEM against hand-written SciPy and against other packages, and the whole default study.
 
-With no argument it runs every part; or name some of: 80 128 256 single transforms peers study.
+With no argument it runs every part; or name some of: 80 128 256 single transforms poisson peers
+study.
 """
 
 import json
@@ -13,11 +14,11 @@ from pathlib import Path
 import jax
 import numpy as np
 from scipy import ndimage, sparse
-from timing import PEER_PYTHON, process, seconds, warm_seconds
+from timing import PEER_PYTHON, peak_flops, process, seconds, warm_seconds
 
 from jaxiq.objects import torso
 from jaxiq.recon import mlem
-from jaxiq.systems import PET2D, Acquisition, GaussianBlur, PETBlur
+from jaxiq.systems import PET2D, Acquisition, GaussianBlur, PETBlur, poisson_counts
 
 BINS = {80: 117, 128: 185, 256: 367}
 SIGMA_PIXELS = 2 / 2.35482
@@ -102,9 +103,11 @@ def against_scipy(size, realizations, iterations):
     ours, theirs = (min(pair[k][0] for pair in rounds) for k in range(2))
     error, work = mismatch(images, rounds[0][1][1]), realizations * iterations
     assert error < 2e-3, error
+    rate = 4 * peer.forward.nnz * work / ours
     print(
         f"MLEM {size}², {realizations} × {iterations}: {work / ours:,.0f} against SciPy's "
         f"{work / theirs:,.0f} realization-iterations/s, {theirs / ours:.2f} times; "
+        f"{rate / peak_flops():.0%} of {peak_flops() / 1e9:.0f} GFLOP/s; "
         f"compiled in {first - ours:.1f} s; images differ by {error:.0e}"
     )
 
@@ -131,6 +134,21 @@ def transforms():
         f"takes {both / jitted:.2f} and a gradient {gradient / jitted:.2f} calls that are under "
         f"jit too, or {both / plain:.2f} and {gradient / plain:.2f} that are not."
     )
+
+
+def poisson():
+    key, rng = jax.random.key(0), np.random.default_rng(0)
+    for count in (10_003, 100_003, 1_000_003, 10_000_003):
+        means = rng.uniform(0, 80, count).astype(np.float32)
+        ours, _ = warm_seconds(poisson_counts, key, jax.device_put(means))
+        others = (
+            warm_seconds(rng.poisson, means)[0],
+            warm_seconds(jax.random.poisson, key, means)[0],
+        )
+        print(
+            f"{count:,} Poisson counts: {1e9 * ours / count:.0f} ns each, "
+            f"{others[0] / ours:.1f} times NumPy and {others[1] / ours:.0f} times JAX's own"
+        )
 
 
 def peers():
@@ -171,6 +189,7 @@ PARTS = {
     "256": lambda: against_scipy(256, 200, 3),
     "single": lambda: against_scipy(80, 1, 70),
     "transforms": transforms,
+    "poisson": poisson,
     "peers": peers,
     "study": whole_study,
 }

@@ -7,6 +7,8 @@ from pathlib import Path
 
 # The peers bring their own threads, and BLAS threads on top would slow them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# An installed package has its bytecode, so a cold start should not compile Python.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 failed = []
 for script in sorted(Path(__file__).parent.glob("*.py")):
     if script.name not in ("run_all.py", "timing.py", "random_walk.py"):

@@ -1,11 +1,16 @@
-"""What the benchmarks share: the clock, peak memory and the peers' interpreter."""
+"""What the benchmarks share: the clock, the peak rate and memory, and the peers' interpreter."""
 
+import functools
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import numpy as np
+
+from jaxiq.batching.lanes import cores
 
 # Other packages live in an environment of their own; see docs/performance.md.
 PEER_PYTHON = os.environ.get("JAXIQ_PEER_PYTHON")
@@ -22,6 +27,15 @@ def warm_seconds(function, *arguments, repeats=3):
     """The least wall time of some calls after a first one, and the result."""
     _, result = seconds(function, *arguments)
     return min(seconds(function, *arguments)[0] for _ in range(repeats)), result
+
+
+@functools.cache
+def peak_flops():
+    """The best float32 rate of dense matrix products, with one on each core."""
+    matrix, count = np.ones((2048, 2048), np.float32), cores()
+    with ThreadPoolExecutor(count) as pool:
+        best, _ = warm_seconds(lambda: list(pool.map(np.matmul, *[[matrix] * count] * 2)))
+    return 2 * count * len(matrix) ** 3 / best
 
 
 def process(*words, **environment):
