@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
+from .varying import varying_as
+
 
 def apart(always: Array, function: Callable, *operands: PyTree) -> PyTree:
     """`function(*operands)`, with its operands and its results each computed once and stored.
@@ -16,7 +18,8 @@ def apart(always: Array, function: Callable, *operands: PyTree) -> PyTree:
     """
 
     def unused(*operands: PyTree) -> PyTree:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *operands))
+        like = jax.eval_shape(function, *operands)
+        return jax.tree.map(lambda one: varying_as(jnp.zeros(one.shape, one.dtype), one), like)
 
     def on_cpu(*operands: PyTree) -> PyTree:
         return lax.cond(always, function, unused, *operands)

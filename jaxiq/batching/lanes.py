@@ -94,11 +94,11 @@ class Program:
 
         `then(number, result)` runs on each call's thread, and stands for its result.
         """
-        double = jax.config.jax_enable_x64  # pyright: ignore[reportAttributeAccessIssue]
+        double, by_place = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # pyright: ignore[reportAttributeAccessIssue]
         then = then or (lambda _, result: result)
 
         def run(number: int) -> PyTree:
-            with jax.enable_x64(double):
+            with jax.enable_x64(double), jax.threefry_partitionable(by_place):
                 return then(number, self(*calls[number]))
 
         if len(calls) == 1 or not self._may_run_beside_itself(*calls[0]):

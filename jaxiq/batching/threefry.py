@@ -28,24 +28,30 @@ def threefry(seed: Any, first: Any, second: Any) -> tuple[Any, Any]:
     return first, second
 
 
-def _is_threefry(key: PRNGKeyArray) -> bool:
-    return jax.random.key_impl(key) == "threefry2x32"
+def _is_typed(key: PRNGKeyArray) -> bool:
+    return jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+
+
+def is_plain(key: PRNGKeyArray) -> bool:
+    """Whether this is one key of JAX's default kind, whose bits depend on their place alone."""
+    by_place = jax.config.jax_threefry_partitionable  # pyright: ignore[reportAttributeAccessIssue]
+    one = np.shape(key) == (() if _is_typed(key) else (2,))
+    return by_place and one and jax.random.key_impl(key) == "threefry2x32"
 
 
 def folded_keys(key: PRNGKeyArray, numbers: np.ndarray) -> PRNGKeyArray:
     """`jax.random.fold_in(key, number)` for each known number, with nothing to compile."""
-    if not _is_threefry(key):
+    if not is_plain(key):
         return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
     seed, numbers = np.asarray(jax.random.key_data(key))[:, None], numbers.astype(np.uint32)
     words = np.stack(threefry(seed, np.zeros_like(numbers), numbers), -1)
     words = jax.device_put(words)
-    typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return jax.random.wrap_key_data(words, impl="threefry2x32") if typed else words
+    return jax.random.wrap_key_data(words, impl="threefry2x32") if _is_typed(key) else words
 
 
 def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     """What `jax.random.bits` gives in uint32."""
-    if not _is_threefry(key) or math.prod(shape) >= 2**32:
+    if not is_plain(key) or math.prod(shape) >= 2**32:
         return jax.random.bits(key, shape, jnp.uint32)
     places = jnp.arange(math.prod(shape), dtype=jnp.uint32)
     return jnp.bitwise_xor(*threefry(jax.random.key_data(key), np.uint32(0), places)).reshape(shape)

@@ -43,11 +43,13 @@ def pixel_edges(count: int, pixel_mm: ArrayLike) -> Array:
 
 
 def to_normal(uniforms: Array) -> Array:
-    """Standard normal numbers (n, k) from multiples of 2⁻²³ that are uniform in [0, 1)."""
+    """Standard normal numbers from multiples of 2⁻²³ that are uniform in [0, 1)."""
 
     def quantiles(*columns: Array) -> list[Array]:
         return [math.sqrt(2) * jax.lax.erf_inv(2 * column - 1 + 2.0**-23) for column in columns]
 
+    if jnp.ndim(uniforms) != 2:
+        return quantiles(uniforms)[0]
     # Column by column, since XLA does not vectorize along a short last axis.
     columns = jnp.unstack(uniforms, axis=1)
     return jnp.stack(apart((abs(columns[0][:1]) != -1).all(), quantiles, *columns), 1)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -21,6 +22,7 @@ from ..systems.acquisition import Acquisition, as_acquisition
 from ..systems.base import Subsets, System, Tomograph, over_batch, split_views
 from ..systems.blur import GaussianBlur
 from ..systems.layout import plus, times
+from ..systems.planes import with_short_blurs
 from .priors import Prior
 from .steps import Steps, each_iteration, repeat
 
@@ -31,6 +33,7 @@ _SMALL_IMAGE = 2**19
 _FEW_ITERATIONS = 4
 # The inverse square of this is still a float32.
 _EMPTY = 1e-18
+_PREPARED: dict[int, tuple] = {}
 
 
 @jax.custom_jvp
@@ -149,8 +152,8 @@ class EM(eqx.Module):
 
     def __call__(self, data: ArrayLike) -> Array:
         """The image after the last iteration."""
-        kept = self._kept_sensitivities if self._is_volume and runs_now() else None
-        return self._over(_last, (self, is_traced(self, data), kept), data)
+        em, kept = _prepared(self) if self._is_volume and runs_now() else (self, None)
+        return self._over(_last, (em, is_traced(self, data), kept), data)
 
     def trace(
         self, data: ArrayLike, readout: Callable | None = None, per_iteration: PyTree = None
@@ -170,11 +173,6 @@ class EM(eqx.Module):
     def _is_small(self) -> bool:
         return math.prod(self.model.system.shape) <= _SMALL_IMAGE
 
-    @functools.cached_property
-    def _kept_sensitivities(self) -> tuple[Array, Array]:
-        """They are no leaves, so a copy with other leaves cannot inherit stale ones."""
-        return Program(_sensitivities, (self.model, self.ordered, self.subsets), one_core=True)()
-
     def _over(self, function: Callable, operands: tuple, data: ArrayLike) -> Any:
         system = self.model.system
         # A volume's slices already fill the projector's vectors.
@@ -184,14 +182,17 @@ class EM(eqx.Module):
             function, operands, data, len(system.data_shape), widest, self._is_small
         )
 
-    def steps(self, sensitivities: tuple[Array, Array] | None = None) -> Steps:
+    def steps(self) -> Steps:
         """The reconstruction of one data set, taken apart."""
+        return self._steps(_sensitivities(self.model, self.ordered, self.subsets))
+
+    def _steps(self, sensitivities: tuple[Array, Array]) -> Steps:
         count, frozen = self.subsets, self.linearization == "barrett"
         arranged = functools.partial(_arranged, self.model, count)
         over_subsets = functools.partial(_over_subsets, self.model, self.ordered)
         axes = _axes(self.model, self.ordered)
         scale, additive = arranged(self.model.scale), arranged(self.model.additive)
-        total, sensitivity = sensitivities or _sensitivities(self.model, self.ordered, count)
+        total, sensitivity = sensitivities
 
         def upright(image: Array) -> Array:
             return image.transpose(np.argsort(axes))
@@ -254,8 +255,24 @@ def _sensitivities(
     return _over_subsets(model, ordered, add, zeros, _arranged(model, subsets, model.scale))
 
 
+def _prepared(em: EM) -> tuple[EM, tuple[Array, Array] | None]:
+    """A faster copy of a known `EM`, and its sensitivities, kept for as long as it lives.
+
+    They are no part of it, so a copy with other leaves cannot inherit stale ones.
+    """
+    # NumPy leaves can change in place, and a subclass may take other steps.
+    if type(em) is not EM or any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(em)):
+        return em, None
+    if id(em) not in _PREPARED:
+        fast = with_short_blurs(em)
+        program = Program(_sensitivities, (fast.model, fast.ordered, fast.subsets), one_core=True)
+        _PREPARED[id(em)] = fast, program()
+        weakref.finalize(em, _PREPARED.pop, id(em), None)
+    return _PREPARED[id(em)]
+
+
 def _last(em: EM, reversible: bool, sensitivities: Any, data: Array) -> Array:
-    start, step, finish = em.steps(sensitivities)
+    start, step, finish = em._steps(sensitivities) if sensitivities else em.steps()
 
     def one(counts: Array) -> Array:
         first, context = start(counts)

@@ -15,6 +15,7 @@ from ..observers.channels import Channels, SquareChannels
 from ..recon.em import EM
 from ..records import InputError
 from ..systems.pet import PET2D
+from ..systems.planes import with_short_blurs
 from ..systems.spect import SPECT
 from .findings import Study, Sweep
 from .known_location import fixed_templates, score_known_location, simulate_known_location
@@ -76,7 +77,10 @@ def study(
             within which the lesion may lie wherever the uptake is like its own; or a mask.
         paper_protocol: adds "cho-paper", by the protocol of Rahmim and Tang (2013).
     """
-    named = by_name(task, reconstructions)
+    named = {
+        name: with_short_blurs(one) if type(one) is EM else one
+        for name, one in by_name(task, reconstructions).items()
+    }
     templates, key = channel_templates(task, channels), seeded(seed)
     least = 2 * len(templates) + 8
     name = f"For {len(templates)} channels, the number of realizations"

@@ -81,10 +81,8 @@ class Collimator(eqx.Module):
 
     def fwhm_mm(self, distance_mm: ArrayLike) -> Float[Array, "*shape"]:
         """The width of a point's image, at distances of any shape from the collimator's face."""
-        return self._fwhm_mm(jnp.asarray(distance_mm))
-
-    def _fwhm_mm(self, distance_mm: Any) -> Any:
-        """The same in NumPy, if the sizes and the distances are."""
+        # A copy of the collimator in NumPy answers in NumPy, with nothing to compile.
+        distance_mm = (np if isinstance(self.hole_mm, np.ndarray) else jnp).asarray(distance_mm)
         geometric = self.hole_mm * (1 + distance_mm / self.effective_length_mm)
         return (geometric**2 + self.intrinsic_fwhm_mm**2) ** 0.5
 

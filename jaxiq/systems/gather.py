@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
 from ..batching.fusion import apart
+from ..batching.varying import varying_as
 
 # More terms in one fused loop spill registers; fewer pay more often for loading the sums.
 TERMS = 12
@@ -113,7 +114,9 @@ def _entry(values: Array, *indices: Array) -> Array:
     return values
 
 
-def _sum_blocks(table: Table, fetch: Callable[[Array], Array], zeros: Array) -> Array:
+def _sum_blocks(table: Table, fetch: Callable[[Array], Array], x: Array, *shape: int) -> Array:
+    zeros = varying_as(jnp.zeros(shape, x.dtype), x)
+
     def add_terms(number: Array, step: Array, sums: Array) -> Array:
         indices = _entry(table.indices, number, step)
         weights = weights_like(_entry(table.weight_bits, number, step), sums)
@@ -153,7 +156,7 @@ def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Arr
         def fetch(indices: Array) -> Array:
             return take(x, take(table.sources, indices, 1))
 
-        sums = _sum_blocks(table, fetch, jnp.zeros((copies, height, width), x.dtype))
+        sums = _sum_blocks(table, fetch, x, copies, height, width)
         return _pick(sums, block, copy, row)
 
     used = copies * width
@@ -164,7 +167,7 @@ def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Arr
 
     if lanes > width:
         x = apart(table.steps[0] >= 0, widened, x)
-    sums = _sum_blocks(table, lambda indices: take(x, indices), jnp.zeros((height, lanes), x.dtype))
+    sums = _sum_blocks(table, lambda indices: take(x, indices), x, height, lanes)
     return _pick(sums[..., :used].reshape(-1, height, copies, width), block, row, copy)
 
 

@@ -12,6 +12,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, ArrayLike
 
+from ..batching.varying import varying_as
+
 
 def _elementwise(name: str, operation: Callable[[Array, Array], Array]) -> Primitive:
     """A primitive on two arrays of one shape, whose first `rank` axes are not a batch."""
@@ -49,7 +51,7 @@ ad.primitive_transposes[_plus] = lambda cotangent, *pair, rank: [
 def _apply(primitive: Primitive, first: ArrayLike, second: ArrayLike) -> Array:
     dtype = jnp.result_type(first, second, jnp.float32)
     pair = jnp.broadcast_arrays(jnp.asarray(first, dtype), jnp.asarray(second, dtype))
-    return primitive.bind(*pair, rank=pair[0].ndim)
+    return primitive.bind(*(varying_as(one, *pair) for one in pair), rank=pair[0].ndim)
 
 
 def times(first: ArrayLike, second: ArrayLike) -> Array:

@@ -286,7 +286,10 @@ def _draw(
     """
     key, bounds = jax.random.split(key)[1], system.bounds
     wanted = jnp.clip(count, 0, capacity).astype(int)
-    positive, size = source.positive(), min(capacity + -capacity % _ROW, _PHOTONS_AT_ONCE)
+    positive, size = (
+        source.positive(),
+        min(max(capacity + -capacity % _ROW, _ROW), _PHOTONS_AT_ONCE),
+    )
     signed = jnp.stack([(part.positive().total_per_s > part.total_per_s) for part in source.parts])
     detected = system.source_count(source)
     total = detected + system.additive_count
@@ -303,6 +306,7 @@ def _draw(
         # Negative terms, such as a cold lesion, thin the emissions of the positive ones.
         share = jax.lax.cond(signed.any(), keep_share, lambda _: jnp.ones(size), points)
         found, survival = system.detect(points, jnp.stack(uniforms[8 : -len(bounds)], 1))
+        found = found.astype(rows.dtype)
         kept = system.inside(found) & (uniforms[0] < share * survival) | (detected == 0)
 
         def with_additive(found: Array) -> Array:

@@ -1,7 +1,6 @@
 """A collimator's blur of a view's planes, and their sum on the detector."""
 
 import functools
-import math
 from typing import Any
 
 import equinox as eqx
@@ -16,8 +15,8 @@ from .collimator import Collimator
 from .orbit import Orbit
 from .shifts import shifted_sum
 
-# Beyond this many deviations lies 7e-6 of a Gaussian, and far less for all but the deepest plane.
-_DEVIATIONS = 4.5
+# A short blur may lose this many units of rounding of its sum: 6e-6 in float32.
+_LOST = 50
 _LONGEST_SHIFT = 16
 _matmul = functools.partial(jnp.matmul, precision="highest")
 
@@ -84,16 +83,34 @@ def _matrices(taps: Any, rows: int, margin: int) -> Any:
     return taps[:, taps.shape[1] // 2 + lags]
 
 
-def plane_blur(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> PlaneBlur:
+def plane_blur(collimator: Collimator, orbit: Orbit, slices: int, slice_mm: float) -> DenseBlur:
     """The blur of this collimator at the orbit's depths."""
-    traced = is_traced(collimator)
-    collimator = collimator if traced else jax.device_get(collimator)
-    sigma_mm = collimator._fwhm_mm(np.array(orbit.depths_mm)) / FWHM_PER_SIGMA
-    radius, sides = max(slices, orbit.bins + orbit.margin, 16), (slice_mm, orbit.bin_mm)
-    along, across = (_taps((sigma_mm / side) ** 2, radius) for side in sides)
-    reach = math.inf if traced else math.ceil(_DEVIATIONS * sigma_mm[-1] / min(sides) - 0.5)
-    if reach > min(_LONGEST_SHIFT, (slices + orbit.bins) / 12):
-        matrices = _matrices(along, slices, 0), _matrices(across, orbit.bins, orbit.margin)
-        return DenseBlur(*map(as_floats, matrices))
-    lags = slice(radius, radius + max(int(reach), 2) + 1)
-    return ShortBlur(as_floats(along[:, lags].T), as_floats(across[:, lags].T), orbit.margin)
+    collimator = collimator if is_traced(collimator) else jax.device_get(collimator)
+    fwhm_mm = collimator.fwhm_mm(np.array(orbit.depths_mm))
+    sigma_mm = namespace(fwhm_mm).asarray(fwhm_mm) / FWHM_PER_SIGMA
+    radius = max(slices, orbit.bins + orbit.margin, 16)
+    along, across = (_taps((sigma_mm / side) ** 2, radius) for side in (slice_mm, orbit.bin_mm))
+    matrices = _matrices(along, slices, 0), _matrices(across, orbit.bins, orbit.margin)
+    return DenseBlur(*map(as_floats, matrices))
+
+
+def _shortened(blur: DenseBlur) -> PlaneBlur:
+    (_, slices, _), (_, bins, width) = blur.along.shape, blur.across.shape
+    margin, rows = (width - bins) // 2, []
+    for row in (np.asarray(blur.along)[:, 0], np.asarray(blur.across)[:, 0, margin:]):
+        tails = 2 * row[:, ::-1].cumsum(1).max(0)
+        lags = max(np.count_nonzero(tails > _LOST * np.finfo(row.dtype).eps), 1)
+        # Small matrices are faster still.
+        if lags - 1 > min(_LONGEST_SHIFT, (slices + bins) / 12):
+            return blur
+        rows.append(jax.device_put(row[:, :lags].T))
+    return ShortBlur(rows[0], rows[1], margin)
+
+
+def with_short_blurs(tree: Any) -> Any:
+    """A copy of a pytree of known values, in which each narrow `DenseBlur` is a `ShortBlur`."""
+
+    def is_dense(part: Any) -> bool:
+        return isinstance(part, DenseBlur)
+
+    return jax.tree.map(lambda x: _shortened(x) if is_dense(x) else x, tree, is_leaf=is_dense)

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..batching.fusion import apart
 from ..batching.lanes import Program
-from ..batching.threefry import random_bits
+from ..batching.threefry import is_plain, random_bits
 from ..checks import parameter
 
 # Up to this mean the distribution is summed, term by term; beyond the last term lies 1e-10 of it.
@@ -66,7 +66,7 @@ def _quantile_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array,
 
 
 def _draw(key: PRNGKeyArray, mean: Array) -> Array:
-    if mean.size < 16 * _ROW or max(mean.shape) < mean.size:
+    if mean.size < 16 * _ROW or max(mean.shape) < mean.size or not is_plain(key):
         return _quantile(random_bits(key, mean.shape), mean)
     # XLA does not vectorize a single axis that it shares unevenly among threads.
     rows = jnp.pad(mean.ravel(), (0, -mean.size % _ROW)).reshape(-1, _ROW)

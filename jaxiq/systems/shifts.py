@@ -15,18 +15,20 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, ArrayLike, Float
 
+from ..batching.varying import varying_as
+
 # Operands: values, and taps (lag, ...) whose other axes broadcast against the values.
 _filter = Primitive("shifted_sum")
 
 
 def _padded(values: Array, axis: int, before: int, after: int, zero: ArrayLike) -> Array:
     """Zeros added to an axis, or entries dropped. `zero` is a 0 that the compiler cannot see."""
+    padding, nothing = [(0, 0, 0)] * values.ndim, jnp.zeros((), values.dtype)
+    padding[axis] = before, after, 0
     if axis < values.ndim - 1 or before < 0:
-        padding = [(0, 0, 0)] * values.ndim
-        padding[axis] = before, after, 0
-        return lax.pad(values, jnp.zeros((), values.dtype), padding)
+        return lax.pad(values, nothing, padding)
     # Padding the last axis would keep whatever computes the values from being vectorized.
-    zeros = jnp.zeros((*values.shape[:-1], before + values.shape[-1] + after), values.dtype)
+    zeros = lax.pad(jnp.zeros_like(values), nothing, padding)
     return lax.dynamic_update_slice_in_dim(zeros, values, before + zero, axis)
 
 
@@ -44,7 +46,7 @@ def _lagged(values: Array, radius: int, axis: int, size: int, zero: ArrayLike) -
 
 
 def _evaluate(values: Array, taps: Array, axis: int, size: int) -> Array:
-    zero = (abs(taps.ravel()[0]) < -1).astype(jnp.uint32)
+    zero = (abs(taps.ravel()[:1].sum()) < -1).astype(jnp.uint32)
     terms = map(jnp.multiply, taps, _lagged(values, len(taps) - 1, axis, size, zero))
     return lax.slice_in_dim(functools.reduce(jnp.add, terms), 0, size, axis=axis)
 
@@ -83,7 +85,7 @@ def _batch(
 
 
 _filter.def_abstract_eval(_shape)
-_filter.def_impl(jax.jit(_filter.bind, static_argnames=("axis", "size")))
+_filter.def_impl(jax.jit(_evaluate, static_argnames=("axis", "size")))
 mlir.register_lowering(_filter, mlir.lower_fun(_evaluate, multiple_results=False))
 ad.defbilinear(_filter, _transpose_values, _transpose_taps)
 batching.primitive_batchers[_filter] = _batch
@@ -100,4 +102,5 @@ def shifted_sum(
     dtype = jnp.result_type(values, taps)
     taps = taps.reshape(taps.shape + (1,) * (values.ndim + 1 - taps.ndim))
     size = values.shape[axis] if size is None else size
-    return _filter.bind(values.astype(dtype), taps.astype(dtype), axis=axis, size=size)
+    values, taps = varying_as(values.astype(dtype), taps), varying_as(taps.astype(dtype), values)
+    return _filter.bind(values, taps, axis=axis, size=size)

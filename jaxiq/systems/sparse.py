@@ -4,6 +4,7 @@ Left to itself, `vmap` would put the batch first and `grad` would scatter, each 
 The primitive keeps batch axes last, and its transpose gathers from a stored table.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, ArrayLike
 from scipy.sparse import coo_array, csr_array
 
+from ..batching.varying import varying_as
 from ..records import InputError
 from .gather import Table, build_table, multiply_at_once, multiply_on_cpu, orbits
 from .segments import build_segments, multiply_segments
@@ -31,16 +33,23 @@ def _shape(x: Any, *tables: Any, shapes: Shapes) -> Any:
     return x.update(shape=shapes[1] + x.shape[len(shapes[0]) :], weak_type=False)
 
 
-def _lowering(multiply: Callable[[Table, Array], Array]) -> Callable:
-    def lowered(x: Array, *tables: Array, shapes: Shapes) -> Array:
-        # A table captured as a constant would otherwise be folded, which takes seconds.
-        table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
-        trailing = x.shape[len(shapes[0]) :]
-        chosen = multiply if len(table.steps) else multiply_segments
-        product = chosen(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
-        return product.reshape(shapes[1] + trailing)
+def _evaluate(multiply: Callable, x: Array, *tables: Array, shapes: Shapes) -> Array:
+    # A table captured as a constant would otherwise be folded, which takes seconds.
+    table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
+    trailing = x.shape[len(shapes[0]) :]
+    chosen = multiply if len(table.steps) else multiply_segments
+    product = chosen(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
+    return product.reshape(shapes[1] + trailing)
 
-    return mlir.lower_fun(lowered, multiple_results=False)
+
+def _lowering(multiply: Callable[[Table, Array], Array]) -> Callable:
+    return mlir.lower_fun(functools.partial(_evaluate, multiply), multiple_results=False)
+
+
+@functools.partial(jax.jit, static_argnames="shapes")
+def _run(*operands: Array, shapes: Shapes) -> Array:
+    multiply = multiply_on_cpu if jax.default_backend() == "cpu" else multiply_at_once
+    return _evaluate(multiply, *operands, shapes=shapes)
 
 
 def _jvp(tangent: Array, x: Array, *tables: Array, shapes: Shapes) -> Array:
@@ -71,7 +80,7 @@ def _batch(
 
 
 _product.def_abstract_eval(_shape)
-_product.def_impl(jax.jit(_product.bind, static_argnames="shapes"))
+_product.def_impl(_run)
 mlir.register_lowering(_product, _lowering(multiply_at_once))
 mlir.register_lowering(_product, _lowering(multiply_on_cpu), platform="cpu")
 ad.defjvp(_product, _jvp, *[None] * (2 * _PARTS))
@@ -177,4 +186,5 @@ class SparseMatrix(eqx.Module):
                 f"A matrix of shape {self.shape} cannot map {shapes[0]} to {shapes[1]}."
             )
         x = jnp.asarray(x, jnp.result_type(x, jnp.float32))
+        x = varying_as(x, self.table.indices)
         return _product.bind(x, *self.table, *self.transposed, shapes=shapes)

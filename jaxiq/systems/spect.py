@@ -205,7 +205,8 @@ class SPECT(Tomograph):
             shape=tuple(self.shape[axis] for axis in _Z_LAST),
             spacing_mm=tuple(self.spacing_mm[axis] for axis in _Z_LAST),
         )
-        return Subsets(jax.tree.map(lambda _: None, common)._with(views=views), common, _Z_LAST)
+        own = jax.tree.map(lambda _: None, common)._with(views=views, blurs=None)
+        return Subsets(own, common, _Z_LAST)
 
     def unblurred(self) -> "SPECT":
         """The camera with its attenuation and sensitivity but no blur, to reconstruct with."""

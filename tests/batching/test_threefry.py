@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.stats import poisson
 
 from jaxiq.batching.threefry import folded_keys, random_bits
+from jaxiq.systems import poisson_counts
 
 KEYS = {
     "typed": lambda: jax.random.key(12345),
@@ -21,3 +23,17 @@ def test_bits_and_keys_are_those_of_jax(kind):
     )
     assert found.dtype == expected.dtype
     np.testing.assert_array_equal(jax.random.key_data(found), jax.random.key_data(expected))
+
+
+@pytest.mark.parametrize("by_place", [True, False])
+def test_counts_follow_the_bits_of_jax_in_a_long_row(by_place):
+    with jax.threefry_partitionable(by_place):
+        key = jax.random.key(3)
+        bits = np.asarray(jax.random.bits(key, (5003,), "uint32"))
+        counts = poisson_counts(key, np.full(5003, 3.0))
+    np.testing.assert_array_equal(counts, poisson.isf((bits + 0.5) / 2**32, 3.0))
+
+
+def test_an_array_of_keys_is_refused():
+    with pytest.raises(ValueError, match="single key"):
+        poisson_counts(jax.random.split(jax.random.key(0)), np.full(2, 20.0))

@@ -207,3 +207,15 @@ def test_list_mode_mlem_recovers_a_pet_source_in_its_units():
     estimate = list_mode_mlem(system, events, RAMP.shape, 4.0, 15).values
     assert estimate.sum() == near(RAMP.sum(), rel=0.02)
     assert np.abs(estimate - RAMP).mean() < 0.1 * RAMP.mean()
+
+
+def test_attributes_may_be_whole_numbers_and_a_list_may_have_no_room():
+    class Rounded(PlanarCamera):
+        def detect(self, points_mm, uniforms):
+            return points_mm.round().astype(int), 1.0
+
+    key, source = jax.random.key(1), GaussianSource(100.0, 5.0)
+    events = Rounded(60.0, 1.0).sample(key, source, counts=9).unpadded()
+    exact = PlanarCamera(60.0, 1.0).sample(key, source, counts=9).unpadded()
+    np.testing.assert_array_equal(events, exact.round())
+    assert PlanarCamera(60.0, 1.0).sample(key, source, counts=0, capacity=0).count == 0

@@ -1,0 +1,76 @@
+"""jaxiq's own primitives, in the corners of JAX where its built-in ones work."""
+
+import os
+import subprocess
+import sys
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxiq.systems import PET2D, GaussianBlur, poisson_counts
+
+IMAGES = np.random.default_rng(0).random((2, 8, 9), np.float32)
+BLUR = GaussianBlur(3.0)
+
+
+def scanner(width):
+    blur = eqx.tree_at(lambda blur: blur.fwhm_mm, BLUR, jnp.asarray(width))
+    return PET2D((8, 9), 2.0, 5, 3, attenuation_per_cm=IMAGES[0]).with_blur(blur)
+
+
+def test_without_jit_and_with_a_check_for_nan():
+    pet = scanner(3.0)
+    with jax.disable_jit():
+        slowly = pet.forward(IMAGES[0])
+    np.testing.assert_allclose(slowly, pet.forward(IMAGES[0]), 1e-5)
+    with jax.debug_nans(), pytest.raises(FloatingPointError):
+        BLUR(jax.device_put(IMAGES[0] * np.nan), (2.0, 2.0))
+
+
+def test_no_widths_give_no_images():
+    assert jax.vmap(lambda width: scanner(width).blur(IMAGES[0], (2, 2)))(jnp.zeros(0)).size == 0
+
+
+def sharded_gradients():
+    """Run on two devices. Either operand may be the one that differs between them."""
+    mesh, widths = jax.make_mesh((2,), ("d",), (AxisType.Auto,)), np.float32([1, 3])
+    pet = scanner(3.0)
+
+    def data(width, image):
+        return eqx.tree_at(lambda pet: pet.blur.fwhm_mm, pet, width).forward(image)
+
+    def gradients(function, *given):
+        return jax.jit(jax.grad(lambda *both: (function(*both) ** 2).sum(), (0, 1)))(*given)
+
+    for axes, given in (((0, None), (widths, IMAGES[0])), ((None, 0), (widths[1], IMAGES))):
+        mapped, specs = jax.vmap(data, axes), tuple(P() if a is None else P("d") for a in axes)
+        sharded = jax.shard_map(mapped, mesh=mesh, in_specs=specs, out_specs=P("d"))
+        for pair in zip(gradients(sharded, *given), gradients(mapped, *given), strict=True):
+            np.testing.assert_allclose(*pair, 1e-4)
+
+    keys, means = jax.random.split(jax.random.key(0)), np.full(5003, 3.0)
+    draw = jax.shard_map(
+        lambda key: poisson_counts(key[0], means)[None],
+        mesh=mesh,
+        in_specs=P("d"),
+        out_specs=P("d"),
+    )
+    np.testing.assert_array_equal(jax.jit(draw)(keys)[1], poisson_counts(keys[1], means))
+
+    explicit = NamedSharding(jax.make_mesh((2,), ("d",), (AxisType.Explicit,)), P("d"))
+    blurred = BLUR(jax.device_put(IMAGES, explicit), (2.0, 2.0))
+    np.testing.assert_allclose(blurred, BLUR(IMAGES, (2.0, 2.0)), 1e-5)
+
+
+def test_gradients_are_summed_over_devices():
+    two = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, __file__], env=os.environ | two, check=True)
+
+
+if __name__ == "__main__":
+    sharded_gradients()
