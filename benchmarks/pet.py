@@ -138,7 +138,7 @@ def transforms():
 
 def poisson():
     key, rng = jax.random.key(0), np.random.default_rng(0)
-    for count in (10_003, 100_003, 1_000_003, 10_000_003):
+    for count in (10_003, 100_003, 1_000_003):
         means = rng.uniform(0, 80, count).astype(np.float32)
         ours, _ = warm_seconds(poisson_counts, key, jax.device_put(means))
         others = (

@@ -5,12 +5,11 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 
-from jaxiq.batching.lanes import cores
+from jaxiq.batching.lanes import Program, cores
 
 # Other packages live in an environment of their own; see docs/performance.md.
 PEER_PYTHON = os.environ.get("JAXIQ_PEER_PYTHON")
@@ -31,11 +30,15 @@ def warm_seconds(function, *arguments, repeats=3):
 
 @functools.cache
 def peak_flops():
-    """The best float32 rate of dense matrix products, with one on each core."""
-    matrix, count = np.ones((2048, 2048), np.float32), cores()
-    with ThreadPoolExecutor(count) as pool:
-        best, _ = warm_seconds(lambda: list(pool.map(np.matmul, *[[matrix] * count] * 2)))
-    return 2 * count * len(matrix) ** 3 / best
+    """The best float32 rate of dense matrix products that fit the cache, with some on each core."""
+
+    def products(start, matrix):
+        return jax.lax.fori_loop(0, 400, lambda _, rows: rows @ matrix, start)
+
+    start, matrix = np.ones((128, 384), np.float32), np.full((384, 384), 1 / 384, np.float32)
+    calls = [(start, matrix)] * cores()
+    best, _ = warm_seconds(Program(products, (), one_core=True).on_lanes, calls, repeats=9)
+    return 2 * 400 * cores() * len(start) * matrix.size / best
 
 
 def process(*words, **environment):

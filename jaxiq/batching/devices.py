@@ -37,6 +37,13 @@ def host_memory() -> int:
     return min(limits)
 
 
+def device_memory() -> int:
+    """The bytes that the default device can hold."""
+    device = jax.local_devices()[0]
+    limit = None if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit")
+    return limit or host_memory()
+
+
 def check_fits(needed: float, memory: float, what: str) -> None:
     """Refuse a job that needs more bytes than there are."""
     if needed > memory:
@@ -58,9 +65,7 @@ def plan(
     A single CPU device is listed once for each core that it runs on.
     """
     devices, common, each = jax.local_devices(), _bytes(shared), max(bytes_each, 1)
-    on_cpu = devices[0].platform == "cpu"
-    limit = None if on_cpu else (devices[0].memory_stats() or {}).get("bytes_limit")
-    memory = limit or host_memory()
+    on_cpu, memory = devices[0].platform == "cpu", device_memory()
     check_fits(common + each, memory, f"Each of the {label} needs")
     if on_cpu:
         devices = devices * min(lanes(), share)

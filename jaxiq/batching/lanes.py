@@ -8,7 +8,7 @@ from different threads run side by side.
 import functools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,10 +20,8 @@ from jaxtyping import PyTree
 _VECTOR, _FEW = 16, 32
 WIDEST_LANE = 112
 # XLA prefers 256-bit vectors, with which the gathers wait on their loads.
-_ONE_CORE = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,
-}
+_WIDE = {"xla_cpu_prefer_vector_width": 512}
+_ONE_CORE = _WIDE | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _SAFE: WeakKeyDictionary = WeakKeyDictionary()
 
 
@@ -57,14 +55,26 @@ def _thread(lane: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, f"jaxiq-lane-{lane}")
 
 
+def on_lane(lane: int, job: Callable[[], Any]) -> Future:
+    """Run a job on a lane's thread, with this thread's float type and kind of random bits."""
+    double, by_place = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # pyright: ignore[reportAttributeAccessIssue]
+
+    def run() -> Any:
+        with jax.enable_x64(double), jax.threefry_partitionable(by_place):
+            return job()
+
+    return _thread(lane).submit(run)
+
+
 @functools.cache
-def _jitted(function: Callable, one_core: bool) -> Any:
+def _jitted(function: Callable, outermost: bool, one_core: bool) -> Any:
     @functools.wraps(function)
     def joined(arrays: list, others: tuple, structure: Any, *own: PyTree) -> PyTree:
         return function(*structure.unflatten(eqx.combine(arrays, list(others))), *own)
 
     del joined.__wrapped__
-    return jax.jit(joined, static_argnums=(1, 2), compiler_options=_ONE_CORE if one_core else None)
+    options = (_ONE_CORE if one_core else _WIDE) if outermost else None
+    return jax.jit(joined, static_argnums=(1, 2), compiler_options=options)
 
 
 class Program:
@@ -77,8 +87,8 @@ class Program:
     def __init__(self, function: Callable, shared: tuple, one_core: bool = False) -> None:
         leaves, structure = jax.tree.flatten(shared)
         arrays, others = eqx.partition(leaves, eqx.is_array)
-        one_core = one_core and runs_now()
-        self._jitted, self._shared = _jitted(function, one_core), (arrays, tuple(others), structure)
+        self._jitted = _jitted(function, runs_now(), one_core)
+        self._shared = arrays, tuple(others), structure
         self._safe: bool | None = None
 
     def __call__(self, *own: PyTree) -> PyTree:
@@ -94,18 +104,16 @@ class Program:
 
         `then(number, result)` runs on each call's thread, and stands for its result.
         """
-        double, by_place = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # pyright: ignore[reportAttributeAccessIssue]
         then = then or (lambda _, result: result)
 
         def run(number: int) -> PyTree:
-            with jax.enable_x64(double), jax.threefry_partitionable(by_place):
-                return then(number, self(*calls[number]))
+            return then(number, self(*calls[number]))
 
         if len(calls) == 1 or not self._may_run_beside_itself(*calls[0]):
             return list(map(run, range(len(calls))))
         # The first call compiles for all.
         first = self(*calls[0])
-        others = [_thread(lane).submit(run, lane) for lane in range(1, len(calls))]
+        others = [on_lane(lane, functools.partial(run, lane)) for lane in range(1, len(calls))]
         return [then(0, first), *(other.result() for other in others)]
 
     def _may_run_beside_itself(self, *own: PyTree) -> bool:

@@ -1,5 +1,4 @@
 from .em import EM as EM
-from .em import em_update as em_update
 from .em import mlem as mlem
 from .em import osem as osem
 from .event_em import list_mode_mlem as list_mode_mlem
@@ -8,3 +7,4 @@ from .priors import Prior as Prior
 from .priors import QuadraticPrior as QuadraticPrior
 from .priors import RelativeDifferencePrior as RelativeDifferencePrior
 from .steps import Steps as Steps
+from .update import em_update as em_update

@@ -1,4 +1,4 @@
-"""Expectation maximization: MLEM, OSEM and their penalized forms, on one update."""
+"""Expectation maximization: MLEM, OSEM and their penalized forms."""
 
 import functools
 import math
@@ -13,92 +13,26 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
-from ..arrays import is_traced
-from ..batching.lanes import WIDEST_LANE, Program, runs_now
+from ..arrays import as_floats, is_traced
+from ..batching.lanes import WIDEST_LANE, Program, on_lane, runs_now
 from ..batching.stacks import across_cores
 from ..checks import check_finite, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
 from ..systems.base import Subsets, System, Tomograph, over_batch, split_views
 from ..systems.blur import GaussianBlur
-from ..systems.layout import plus, times
+from ..systems.layout import times
 from ..systems.planes import with_short_blurs
 from .priors import Prior
 from .steps import Steps, each_iteration, repeat
+from .update import em_update, reciprocal
 
 _MOST_ITERATIONS = 100_000
 # With up to this many voxels, one image's operations are too short to share among cores.
 _SMALL_IMAGE = 2**19
 # A gradient keeps all that so few iterations compute. It computes any more a second time.
 _FEW_ITERATIONS = 4
-# The inverse square of this is still a float32.
-_EMPTY = 1e-18
 _PREPARED: dict[int, tuple] = {}
-
-
-@jax.custom_jvp
-def reciprocal(value: Array) -> Array:
-    """1/value, or 0 where the value is empty, with derivatives that stay finite."""
-    # Second derivatives through a loop bypass the rule below, so this form is safe by itself too.
-    filled = (value >= _EMPTY).astype(value.dtype)
-    return filled / (filled * value + (1 - filled))
-
-
-@reciprocal.defjvp
-def _reciprocal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    inverse = reciprocal(*primals)
-    # The square of the inverse is never formed: it overflows where an image has died away.
-    return inverse, -times(times(tangents[0], inverse), inverse)
-
-
-def em_update(
-    system: System,
-    image: Array,
-    data: Array,
-    sensitivity: Array,
-    *,
-    scale: ArrayLike = 1.0,
-    additive: ArrayLike = 0.0,
-    penalty: tuple[Array, Array] | None = None,
-    frozen: bool = False,
-) -> Array:
-    """One EM update of one image (Rahmim and Tang 2013, eq. 13).
-
-    Args:
-        system: anything with `project` and `backproject`.
-        data: counts, with the mean `scale` × projection + `additive`. For a list of events they
-            are 1 for each event and 0 for padding.
-        sensitivity: the mean counts from a unit of each voxel. Where it is 0 the voxel stays.
-        penalty: the gradient and surrogate curvature of a prior, for De Pierro's (1995) update.
-        frozen: give the same value, but Barrett's approximate derivative (eq. 19).
-    """
-    image = times(image, 1.0)  # moves a batch last, where it then stays
-    mean = plus(times(scale, system.project(image)), additive)
-    ratio, factor = times(data, reciprocal(mean)), image
-    if frozen:
-        residual = times(plus(data, -mean), stop_gradient(reciprocal(mean)))
-        ratio = plus(stop_gradient(ratio), plus(residual, -stop_gradient(residual)))
-        factor = stop_gradient(image)
-    emitted = times(factor, system.backproject(times(scale, ratio)))
-    if penalty is not None:
-        return jnp.where(
-            sensitivity > 0, _surrogate_maximum(image, emitted, sensitivity, *penalty), image
-        )
-    updated = plus(times(emitted, reciprocal(sensitivity)), times(factor, sensitivity < _EMPTY))
-    return plus(updated, plus(image, -factor)) if frozen else updated
-
-
-def _surrogate_maximum(
-    image: Array, emitted: Array, sensitivity: Array, gradient: Array, curvature: Array
-) -> Array:
-    """The positive root of c x² + b x = emitted, in the form that does not cancel."""
-    # In units of the sensitivity, the squares stay within float32 for any units of the image.
-    unit = reciprocal(sensitivity)
-    b, c, emitted = 1 + (gradient - curvature * image) * unit, curvature * unit, emitted * unit
-    root = jnp.sqrt(jnp.maximum(b * b + 4 * c * emitted, 1e-20))
-    rising = b > 0
-    top, bottom = jnp.where(rising, 2 * emitted, root - b), jnp.where(rising, root + b, 2 * c)
-    return top * reciprocal(bottom)
 
 
 class EM(eqx.Module):
@@ -152,7 +86,7 @@ class EM(eqx.Module):
 
     def __call__(self, data: ArrayLike) -> Array:
         """The image after the last iteration."""
-        em, kept = _prepared(self) if self._is_volume and runs_now() else (self, None)
+        em, kept = _prepared(self, data) if self._is_volume and runs_now() else (self, None)
         return self._over(_last, (em, is_traced(self, data), kept), data)
 
     def trace(
@@ -255,7 +189,7 @@ def _sensitivities(
     return _over_subsets(model, ordered, add, zeros, _arranged(model, subsets, model.scale))
 
 
-def _prepared(em: EM) -> tuple[EM, tuple[Array, Array] | None]:
+def _prepared(em: EM, data: ArrayLike) -> tuple[EM, tuple[Array, Array] | None]:
     """A faster copy of a known `EM`, and its sensitivities, kept for as long as it lives.
 
     They are no part of it, so a copy with other leaves cannot inherit stale ones.
@@ -265,8 +199,14 @@ def _prepared(em: EM) -> tuple[EM, tuple[Array, Array] | None]:
         return em, None
     if id(em) not in _PREPARED:
         fast = with_short_blurs(em)
-        program = Program(_sensitivities, (fast.model, fast.ordered, fast.subsets), one_core=True)
-        _PREPARED[id(em)] = fast, program()
+        kept = on_lane(1, Program(_sensitivities, (fast.model, fast.ordered, fast.subsets), True))
+        if np.shape(data) == em.model.system.data_shape:
+            # The reconstruction is compiled meanwhile.
+            shape = [em.model.system.shape[axis] for axis in _axes(em.model, em.ordered)]
+            blanks = np.zeros(shape, "f"), np.zeros([em.subsets] * (em.subsets > 1) + shape, "f")
+            program = Program(_last, (fast, False, tuple(map(as_floats, blanks))), em._is_small)
+            program.compile(as_floats(data))
+        _PREPARED[id(em)] = fast, kept.result()
         weakref.finalize(em, _PREPARED.pop, id(em), None)
     return _PREPARED[id(em)]
 

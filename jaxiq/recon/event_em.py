@@ -8,15 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from ..batching.devices import device_memory
 from ..checks import whole_number
 from ..objects.sources import PixelSource
 from ..records import InputError
 from ..systems.base import System
 from ..systems.events import EventList
 from ..systems.listmode import ListModeSystem
-from .em import em_update, reciprocal
+from .update import em_update, reciprocal
 
-_MOST_WEIGHTS = 2**26
+# Of the device's memory, the share that the events' weights may take.
+_WEIGHTS_SHARE = 1 / 8
 
 
 def _filled(grid: PixelSource, image: Array) -> PixelSource:
@@ -48,7 +50,8 @@ def _at_events(system: ListModeSystem, grid: PixelSource, attributes: Array) -> 
         return system.density(_filled(grid, image), attributes, additive=False)
 
     weights = jax.eval_shape(lambda: jax.tree.leaves(jax.vjp(at_once, grid.values)[1]))
-    density = at_once if sum(leaf.size for leaf in weights) <= _MOST_WEIGHTS else in_chunks
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in weights)
+    density = at_once if needed <= _WEIGHTS_SHARE * device_memory() else in_chunks
     linear, transposed = jax.linearize(density, grid.values)[1], jax.vjp(density, grid.values)[1]
     return _AtEvents(linear=linear, transposed=transposed, shape=grid.values.shape)
 

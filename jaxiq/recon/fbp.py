@@ -17,7 +17,7 @@ from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
 from ..systems.base import Tomograph, over_batch
 from ..systems.pet import PET2D
-from .em import reciprocal
+from .update import reciprocal
 
 WINDOWS = ("ramp", "hann", "butterworth")
 _WIDEST_GAP_DEG = 30

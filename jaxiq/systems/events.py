@@ -21,7 +21,8 @@ def capacity_for(count: float) -> int:
             "Check the rates and the time, or split the list."
         )
     power = 1 << max(int(np.ceil(count)) - 1, 15).bit_length()
-    step = power if power <= 2**14 else power // 8
+    # A long list's padding costs more than a compilation does.
+    step = power if power <= 2**14 else power // (8 if power <= 2**17 else 32)
     return step * max(int(np.ceil(count / step)), 1)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import chi2, norm
 
 from jaxiq.objects import GaussianSource, LumpyBackground, PixelSource
-from jaxiq.recon import list_mode_mlem
+from jaxiq.recon import event_em, list_mode_mlem
 from jaxiq.records import InputError
 from jaxiq.systems import (
     PET2D,
@@ -219,3 +219,14 @@ def test_attributes_may_be_whole_numbers_and_a_list_may_have_no_room():
     exact = PlanarCamera(60.0, 1.0).sample(key, source, counts=9).unpadded()
     np.testing.assert_array_equal(events, exact.round())
     assert PlanarCamera(60.0, 1.0).sample(key, source, counts=0, capacity=0).count == 0
+
+
+def test_list_mode_mlem_is_the_same_when_the_weights_do_not_fit(monkeypatch):
+    camera = PlanarCamera(30.0, 1.0, detector_sigma_mm=1.0)
+    events = camera.sample(jax.random.key(0), GaussianSource(100.0, 5.0), counts=3000)
+    kept = list_mode_mlem(camera, events, (7, 9), 4.0, 3).values
+    asked = []
+    monkeypatch.setattr(event_em, "device_memory", lambda: asked.append(True) or 1000)
+    jax.clear_caches()
+    np.testing.assert_allclose(list_mode_mlem(camera, events, (7, 9), 4.0, 3).values, kept, 1e-3)
+    assert asked

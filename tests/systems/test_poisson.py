@@ -20,11 +20,12 @@ def test_the_variance_equals_the_mean_at_every_rate():
     assert (abs(counts.var(0) / MEANS - 1) < 4 * np.sqrt((2 + 1 / MEANS) / n)).all()
 
 
-def test_the_distribution_function_is_poissons():
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_the_distribution_function_is_poissons(unrolled):
     bits = np.concatenate([np.arange(0, 2**32, 2**15), [2**32 - 1]]).astype(np.uint32)
     level = 1 - (bits[:, None] + 0.5) / 2**32
     grid = np.broadcast_arrays(bits[:, None], MEANS[:8].astype(np.float32))
-    counts = np.asarray(jax.jit(_quantile)(*grid), float)
+    counts = np.asarray(jax.jit(_quantile, static_argnums=0)(unrolled, *grid), float)
     assert (level - stats.poisson.cdf(counts, grid[1])).max() < 2e-5
     assert (stats.poisson.cdf(counts - 1, grid[1]) - level).max() < 2e-5
     assert (counts[0] <= stats.poisson.isf(1e-11, MEANS[:8])).all()
