@@ -45,7 +45,12 @@ def multiply_segments(table: Table, x: Float[Array, "columns width"]) -> Float[A
     if not len(table.slots):
         # The padding has x stored, and still lets the sums fuse with their users.
         return segments(jnp.pad(x, ((0, 1), (0, 0))))
-    sums = apart(table.indices[0, 0, 0, 0] == 0, segments, x)
-    if len(table.slots) > TERMS:
-        return take(sums, table.slots).sum(0)
-    return total([take(sums, slots) for slots in table.slots])
+
+    def rows(sums: Array) -> Array:
+        if len(table.slots) > TERMS:
+            return take(sums, table.slots).sum(0)
+        return total([take(sums, slots) for slots in table.slots])
+
+    # The rows are stored too, or a blur would gather them afresh for each of its taps.
+    always = table.indices[0, 0, 0, 0] == 0
+    return apart(always, rows, apart(always, segments, x))
