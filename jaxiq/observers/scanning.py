@@ -1,7 +1,7 @@
 """The scanning observer: one template tried at every place where the lesion could be."""
 
+import functools
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
 from ..arrays import is_traced, on_device
-from ..batching.lanes import cores
+from ..batching.lanes import cores, on_lane
 from ..records import InputError
 
 # Transforms of this many voxels at a time stay in a processor's cache, or fill an accelerator.
@@ -148,16 +148,15 @@ def scan(
     if threads == 1:
         return _scan(*arrays, box, 0, batch)
     # The shares are of one size, so that they compile once; the last overlaps the one before.
-    count, wide = math.prod(batch), jnp.result_type(float) == np.float64
+    count = math.prod(batch)
     size = -(-count // threads)
     offsets = np.minimum(np.arange(0, count, size), count - size)
 
     def share(offset: int) -> Finding:
-        with jax.enable_x64(wide):  # The setting may belong to the caller's thread.
-            return jax.device_get(_scan(*arrays, box, np.asarray(offset), (size,)))
+        return jax.device_get(_scan(*arrays, box, np.asarray(offset), (size,)))
 
-    with ThreadPoolExecutor(threads) as pool:
-        shares = list(pool.map(share, offsets))
+    started = [on_lane(lane, functools.partial(share, at)) for lane, at in enumerate(offsets)]
+    shares = [one.result() for one in started]
     order = np.unique(offsets[:, None] + np.arange(size), return_index=True)[1]
     score, position = (np.concatenate(parts)[order] for parts in zip(*shares, strict=True))
     return Finding(jnp.asarray(score.reshape(batch)), jnp.asarray(position.reshape(*batch, -1)))
