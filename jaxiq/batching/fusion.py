@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from .varying import varying_as
 
 
-def apart(always: Array, function: Callable, *operands: PyTree) -> PyTree:
+def apart(function: Callable, *operands: PyTree) -> PyTree:
     """`function(*operands)`, with its operands and its results each computed once and stored.
 
     XLA would compute them afresh for every use, often in a loop that it cannot vectorize.
-    `always` is a condition that holds, but that the compiler cannot see through.
     """
 
     def unused(*operands: PyTree) -> PyTree:
@@ -22,7 +22,8 @@ def apart(always: Array, function: Callable, *operands: PyTree) -> PyTree:
         return jax.tree.map(lambda one: varying_as(jnp.zeros(one.shape, one.dtype), one), like)
 
     def on_cpu(*operands: PyTree) -> PyTree:
-        return lax.cond(always, function, unused, *operands)
+        # The compiler cannot see that the condition holds, and so keeps the branch whole.
+        return lax.cond(lax.optimization_barrier(np.True_), function, unused, *operands)
 
     def elsewhere(*operands: PyTree) -> PyTree:
         return lax.optimization_barrier(function(*lax.optimization_barrier(operands)))

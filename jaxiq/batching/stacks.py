@@ -21,7 +21,7 @@ def across_cores(
 
     On a CPU the batch (..., *case), whose cases have `rank` axes, is dealt out to the cores, at
     most `widest` cases at a time. So is the batch of a `vmap` that is not under `jit`. A single
-    case runs on one core if it is `small`.
+    case runs on one core if it is `small`, and a sharded batch stays on its devices.
     """
     batch = batch if isinstance(batch, np.ndarray) else as_floats(batch)
     program = Program(function, operands, small)
@@ -35,11 +35,16 @@ def across_cores(
         mappable.def_vmap(on_stack)
         return mappable(batch)
     leading = batch.shape[: max(batch.ndim - rank, 0)]
-    if math.prod(leading) < 2 or not runs_now():
+    if math.prod(leading) < 2 or not runs_now() or _is_placed(batch):
         return program(as_floats(batch))
     cases = np.asarray(batch).reshape(-1, *batch.shape[len(leading) :])
     results = _in_rounds(Program(function, operands, lanes() > 1), cases, max(widest, 1))
     return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results)
+
+
+def _is_placed(batch: Any) -> bool:
+    """Whether the caller chose the batch's devices, and these are not the default one."""
+    return isinstance(batch, jax.Array) and batch.devices() != {jax.local_devices()[0]}
 
 
 def _is_plainly_mapped(operands: tuple, batch: Any) -> bool:

@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ..arrays import known
 from ..checks import parameter, require
 from ..records import InputError
-from .sources import GaussianSource, PixelSource, Source, normal_density, normal_shares
+from .normal import normal_density, normal_shares
+from .sources import GaussianSource, PixelSource, Source
 
 _MOST_SLOTS = 200_000
 _ORIENTATIONS = 16

@@ -18,41 +18,14 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from ..batching.fusion import apart
 from ..checks import parameter
 from ..records import InputError
+from .normal import LEAST_SIGMA_MM, normal_density, normal_shares, shares_about, to_normal
 
-# Keeps an unblurred edge, and its gradient, finite.
-_LEAST_SIGMA_MM = 1e-7
 _FEW_POINTS = 2048
-
-
-def normal_density(offset: ArrayLike, variance: ArrayLike) -> Array:
-    """The density of a centred normal law."""
-    return jnp.exp(-0.5 / variance * jnp.square(offset)) / jnp.sqrt(2 * math.pi * variance)
-
-
-def normal_shares(edges: Array, variance: ArrayLike) -> Array:
-    """A centred normal law's mass between rising edges (last axis), accurate in both tails."""
-    side = jnp.where(edges > 0, 1.0, -1.0)
-    tail = side * erfc(side * edges / jnp.sqrt(2 * (variance + _LEAST_SIGMA_MM**2)))
-    # The barrier keeps XLA from computing each tail for both of its intervals.
-    return 0.5 * (jnp.diff(side) - jnp.diff(jax.lax.optimization_barrier(tail)))
 
 
 def pixel_edges(count: int, pixel_mm: ArrayLike) -> Array:
     """The edges of `count` pixels centred on the origin."""
     return (jnp.arange(count + 1) - count / 2) * pixel_mm
-
-
-def to_normal(uniforms: Array) -> Array:
-    """Standard normal numbers from multiples of 2⁻²³ that are uniform in [0, 1)."""
-
-    def quantiles(*columns: Array) -> list[Array]:
-        return [math.sqrt(2) * jax.lax.erf_inv(2 * column - 1 + 2.0**-23) for column in columns]
-
-    if jnp.ndim(uniforms) != 2:
-        return quantiles(uniforms)[0]
-    # Column by column, since XLA does not vectorize along a short last axis.
-    columns = jnp.unstack(uniforms, axis=1)
-    return jnp.stack(apart((abs(columns[0][:1]) != -1).all(), quantiles, *columns), 1)
 
 
 def _pick(weights: Array, uniforms: Array) -> Array:
@@ -73,6 +46,11 @@ def sum_terms(term: Callable[[PyTree], Array], items: PyTree, size: int, unroll:
     return jax.lax.scan(
         lambda total, item: (total + term(item), None), jnp.zeros(size), items, unroll=unroll
     )[0]
+
+
+def _coordinates(points_mm: Array) -> tuple[Array, Array]:
+    """x and y as arrays of their own, since loops over interleaved values are not vectorized."""
+    return apart(lambda points: (points[:, 0], points[:, 1]), points_mm)
 
 
 def _product(*factors: Array) -> Array:
@@ -179,12 +157,7 @@ class GaussianSource(Source):
 
     def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
         points = jnp.asarray(points_mm, float)
-        x, y = points.T
-        if len(points) > _FEW_POINTS:
-            # Otherwise every term would read the interleaved coordinates.
-            x, y = apart(
-                (abs(self.sigma_mm[:1]) != -1).all(), lambda points: tuple(points.T), points
-            )
+        x, y = _coordinates(points) if len(points) > _FEW_POINTS else points.T
         variances = self.sigma_mm**2 + blur_variance
 
         def term(gaussian: tuple) -> Array:
@@ -247,7 +220,7 @@ class PixelSource(Source):
     def overlaps(self, axis: int, edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
         """(intervals, pixels): the length of each pixel that lands between rising edges, in mm."""
         offsets = self._offsets(axis, edges_mm)
-        variance = self.sigma_mm**2 + blur_variance + _LEAST_SIGMA_MM**2
+        variance = self.sigma_mm**2 + blur_variance + LEAST_SIGMA_MM**2
         # The twice-integrated Gaussian is a ramp, which gives the sharp overlap, plus a bump.
         above = offsets >= 0
         distance = jnp.where(above, offsets, -offsets)
@@ -257,9 +230,7 @@ class PixelSource(Source):
         return -jnp.diff(ramp, axis=0) - jnp.diff(jnp.diff(bump), axis=0)
 
     def at(self, points_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
-        rows = self._profiles(0, points_mm[:, 1], blur_variance)
-        columns = self._profiles(1, points_mm[:, 0], blur_variance)
-        return (_product(rows, self.values) * columns).sum(1)
+        return _pixels_at(self, points_mm, blur_variance)
 
     def on_grid(self, y_mm: Array, x_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
         rows = self._profiles(0, y_mm, blur_variance)
@@ -277,6 +248,20 @@ class PixelSource(Source):
         corner = jnp.stack([index % width - width / 2, index // width - height / 2], 1)
         blur = self.sigma_mm * to_normal(uniforms[:, 1:3])
         return (corner + uniforms[:, 3:5]) * self.pixel_mm + blur
+
+
+@jax.jit
+def _pixels_at(source: PixelSource, points_mm: Array, blur_variance: ArrayLike) -> Array:
+    variance, (x, y) = source.sigma_mm**2 + blur_variance, _coordinates(points_mm)
+    rows, columns = (
+        shares_about(centres, pixel_edges(count, source.pixel_mm), variance)
+        for centres, count in zip((y, x), source.values.shape, strict=True)
+    )
+    if len(x) <= _FEW_POINTS:
+        return apart(lambda a, b, c: (_product(a.T, b) * c).sum(0), source.values, rows, columns)
+    # Weights that outgrow the cache are read faster point by point.
+    rows, columns = apart(lambda: (rows.T, columns.T))
+    return (_product(rows, source.values) * columns).sum(1)
 
 
 class _Sum(Source):

@@ -14,12 +14,12 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ..arrays import as_floats, is_traced
-from ..batching.lanes import WIDEST_LANE, Program, on_lane, runs_now
+from ..batching.lanes import Program, on_lane, runs_now
 from ..batching.stacks import across_cores
 from ..checks import check_finite, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
-from ..systems.base import Subsets, System, Tomograph, over_batch, split_views
+from ..systems.base import Subsets, System, Tomograph, cases_at_once, over_batch, split_views
 from ..systems.blur import GaussianBlur
 from ..systems.layout import times
 from ..systems.planes import with_short_blurs
@@ -109,11 +109,9 @@ class EM(eqx.Module):
 
     def _over(self, function: Callable, operands: tuple, data: ArrayLike) -> Any:
         system = self.model.system
-        # A volume's slices already fill the projector's vectors.
-        widest = 1 if self._is_volume else WIDEST_LANE
         check_finite("Counts", data)
         return across_cores(
-            function, operands, data, len(system.data_shape), widest, self._is_small
+            function, operands, data, len(system.data_shape), cases_at_once(system), self._is_small
         )
 
     def steps(self) -> Steps:

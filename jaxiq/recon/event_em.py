@@ -1,24 +1,31 @@
 """MLEM from a list of events (Parra and Barrett 1998), on the same update as binned data."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ..arrays import namespace
 from ..batching.devices import device_memory
+from ..batching.lanes import Program, lanes, runs_now
+from ..batching.stacks import across_cores
 from ..checks import whole_number
 from ..objects.sources import PixelSource
 from ..records import InputError
 from ..systems.base import System
-from ..systems.events import EventList
 from ..systems.listmode import ListModeSystem
 from .update import em_update, reciprocal
 
 # Of the device's memory, the share that the events' weights may take.
 _WEIGHTS_SHARE = 1 / 8
+# Past this many events times the grid's rows and columns, the weights outgrow a CPU's cache.
+_CACHED = 2**21
+_LISTS_AT_ONCE = 64
 
 
 def _filled(grid: PixelSource, image: Array) -> PixelSource:
@@ -40,20 +47,45 @@ class _AtEvents(System):
         return self.transposed(data)[0]
 
 
-def _at_events(system: ListModeSystem, grid: PixelSource, attributes: Array) -> _AtEvents:
-    """Each event's weights are computed once if they fit in memory, and else at every use."""
+def _linearized(system: ListModeSystem, grid: PixelSource, rows: Array) -> Callable:
+    """From an image to its density at the events. The function's leaves are their weights."""
 
-    def at_once(image: Array) -> Array:
-        return system.response(_filled(grid, image))(attributes)
+    def density(image: Array) -> Array:
+        return system.response(_filled(grid, image))(rows[:, :-1])
 
-    def in_chunks(image: Array) -> Array:
-        return system.density(_filled(grid, image), attributes, additive=False)
+    return jax.linearize(density, grid.values)[1]
 
-    weights = jax.eval_shape(lambda: jax.tree.leaves(jax.vjp(at_once, grid.values)[1]))
-    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in weights)
-    density = at_once if needed <= _WEIGHTS_SHARE * device_memory() else in_chunks
-    linear, transposed = jax.linearize(density, grid.values)[1], jax.vjp(density, grid.values)[1]
-    return _AtEvents(linear=linear, transposed=transposed, shape=grid.values.shape)
+
+def _updater(system: ListModeSystem, grid: PixelSource, rows: Array) -> Callable:
+    """The EM update from some events, as a function of the image and the sensitivity.
+
+    A row is an event's attributes, and then 1, or 0 for padding.
+    """
+    linear = _linearized(system, grid, rows)
+    transposed = jax.vjp(linear, grid.values)[1]
+    at_events = _AtEvents(linear=linear, transposed=transposed, shape=grid.values.shape)
+    return lambda image, sensitivity: em_update(
+        at_events, image, rows[:, -1], sensitivity, additive=system.additive_density
+    )
+
+
+def _summed_update(
+    system: ListModeSystem, grid: PixelSource, chunks: Array, image: Array, sensitivity: Array
+) -> Array:
+    """The update is a sum over chunks. Their weights take less time to compute than to fetch."""
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def part(rows: Array) -> Array:
+        return _updater(system, grid, rows)(image, sensitivity)
+
+    return jax.lax.scan(lambda total, rows: (total + part(rows), None), 0 * image, chunks)[0]
+
+
+def _chunks(rows: Any, most: int, shares: int = 1) -> Any:
+    """(share, chunk, event, column): rows in chunks of one size, at most `most`."""
+    count = -(-len(rows) // (most * shares)) * shares
+    rows = namespace(rows).pad(rows, ((0, -len(rows) % count), (0, 0)))
+    return rows.reshape(shares, count // shares, -1, rows.shape[1])
 
 
 def list_mode_mlem(
@@ -75,27 +107,58 @@ def list_mode_mlem(
     zeros = jnp.zeros([whole_number("shape", count, most=4096) for count in shape])
     grid = PixelSource(zeros, pixel_mm, sigma_mm)
     system.response(grid)  # Raises if the system cannot see such pixels.
-    return _reconstruct(system, system.events(events), grid, whole_number("iterations", iterations))
+    events, iterations = system.events(events), whole_number("iterations", iterations)
+    xp, capacity = namespace(events), events.attributes.shape[-2]
+    real = xp.arange(capacity) < xp.asarray(events.count)[..., None]
+    rows = xp.concatenate([xp.asarray(events.attributes), real[..., None]], axis=-1)
+    if rows.ndim == 2 and runs_now() and lanes() > 1 and capacity * sum(shape) > _CACHED:
+        return _filled(grid, _shared_out(system, grid, iterations, rows))
+    operands = system, grid, iterations
+    return across_cores(_reconstruct, operands, rows, 2, _LISTS_AT_ONCE, small=capacity <= 2048)
 
 
 @eqx.filter_jit
-def _reconstruct(
-    system: ListModeSystem, events: EventList, grid: PixelSource, iterations: int
-) -> PixelSource:
+def _start(system: ListModeSystem, grid: PixelSource) -> tuple[Array, Array]:
+    """A uniform image that explains one event, and the sensitivity."""
     sensitivity = jax.grad(lambda image: system.source_count(_filled(grid, image)))(grid.values)
     # A pixel that the system all but misses would take up any value.
     sensitivity = jnp.where(sensitivity < 1e-4 * sensitivity.max(), 0, sensitivity)
+    return jnp.where(sensitivity == 0, 0, reciprocal(sensitivity.sum())), sensitivity
 
-    def one(events: EventList) -> PixelSource:
-        if jnp.ndim(events.count):
-            return jax.lax.map(one, events)
-        at_events = _at_events(system, grid, events.attributes)
-        data, additive = events.mask.astype(float), system.additive_density
 
-        def update(image: Array, _: None) -> tuple[Array, None]:
-            return em_update(at_events, image, data, sensitivity, additive=additive), None
+def _reconstruct(
+    system: ListModeSystem, grid: PixelSource, iterations: int, rows: Array
+) -> PixelSource:
+    """Whole lists in turn. A list's weights are computed once if they fit in memory."""
+    unit, sensitivity = _start(system, grid)
 
-        start = jnp.where(sensitivity == 0, 0, events.count * reciprocal(sensitivity.sum()))
-        return _filled(grid, jax.lax.scan(update, start, None, iterations)[0])
+    def one(rows: Array) -> PixelSource:
+        if rows.ndim > 2:
+            return jax.lax.map(one, rows)
+        weights = jax.eval_shape(lambda: jax.tree.leaves(_linearized(system, grid, rows)))
+        if sum(a.size * a.dtype.itemsize for a in weights) <= _WEIGHTS_SHARE * device_memory():
+            update = _updater(system, grid, rows)
+        else:
+            chunks = _chunks(rows, system.events_at_once(grid))[0]
+            update = functools.partial(_summed_update, system, grid, chunks)
 
-    return one(events)
+        def step(image: Array, _: None) -> tuple[Array, None]:
+            return update(image, sensitivity), None
+
+        return _filled(grid, jax.lax.scan(step, unit * rows[:, -1].sum(), None, iterations)[0])
+
+    return one(rows)
+
+
+def _shared_out(
+    system: ListModeSystem, grid: PixelSource, iterations: int, rows: np.ndarray
+) -> Array:
+    """One long list, with a share of its chunks on each core."""
+    program = Program(_summed_update, (system, grid), one_core=True)
+    shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 2), lanes())))
+    unit, sensitivity = jax.device_get(_start(system, grid))
+    image = unit * rows[:, -1].sum()
+    for _ in range(iterations):
+        calls = [(share, image, sensitivity) for share in shares]
+        image = sum(program.on_lanes(calls, lambda _, part: np.asarray(part)))
+    return jax.device_put(image)

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from ..arrays import as_floats
+from ..batching.lanes import WIDEST_LANE
+from ..batching.stacks import across_cores
 from ..records import InputError
 
 
@@ -52,15 +54,26 @@ class System(eqx.Module):
         image = jax.ShapeDtypeStruct(self.shape, jax.dtypes.canonicalize_dtype(float))
         return jax.eval_shape(lambda image: self.project(image), image).shape
 
-    @eqx.filter_jit
     def forward(self, image: ArrayLike) -> Array:
         """Images (..., *shape) to data (..., *data_shape)."""
-        return over_batch(lambda one: self.project(one), image, self.shape, "image")
+        return across_cores(_forward, (self,), image, len(self.shape), cases_at_once(self))
 
-    @eqx.filter_jit
     def adjoint(self, data: ArrayLike) -> Array:
         """Data (..., *data_shape) to images (..., *shape), by the exact transpose."""
-        return over_batch(lambda one: self.backproject(one), data, self.data_shape, "data")
+        return across_cores(_adjoint, (self,), data, len(self.data_shape), cases_at_once(self))
+
+
+def _forward(system: System, images: Array) -> Array:
+    return over_batch(lambda one: system.project(one), images, system.shape, "image")
+
+
+def _adjoint(system: System, data: Array) -> Array:
+    return over_batch(lambda one: system.backproject(one), data, system.data_shape, "data")
+
+
+def cases_at_once(system: System) -> int:
+    """How many images a core should project at once. A volume's slices already fill its vectors."""
+    return 1 if len(system.shape) > 2 else WIDEST_LANE
 
 
 class Subsets(eqx.Module):

@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..arrays import is_traced, known
 from ..checks import parameter, require
-from ..objects.sources import Source, normal_density, normal_shares, to_normal
+from ..objects.normal import normal_density, normal_shares, to_normal
+from ..objects.sources import Source
 from ..records import InputError
 from .blur import FWHM_PER_SIGMA
 from .collimator import Collimator

@@ -166,7 +166,7 @@ def multiply_on_cpu(table: Table, x: Float[Array, "columns width"]) -> Float[Arr
         return jnp.pad(_side_by_side(table, x), ((0, 0), (0, lanes - used)))
 
     if lanes > width:
-        x = apart(table.steps[0] >= 0, widened, x)
+        x = apart(widened, x)
     sums = _sum_blocks(table, lambda indices: take(x, indices), x, height, lanes)
     return _pick(sums[..., :used].reshape(-1, height, copies, width), block, row, copy)
 

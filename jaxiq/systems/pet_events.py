@@ -12,15 +12,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..checks import parameter, require, whole_number
-from ..objects.sources import (
-    GaussianSource,
-    PixelSource,
-    Source,
-    normal_density,
-    normal_shares,
-    sum_terms,
-    to_normal,
-)
+from ..objects.normal import normal_density, normal_shares, to_normal
+from ..objects.sources import GaussianSource, PixelSource, Source, sum_terms
 from ..records import InputError
 from .blur import FWHM_PER_SIGMA
 from .listmode import ListModeSystem, Rule, in_chunks

@@ -76,7 +76,7 @@ def _draw(key: PRNGKeyArray, mean: Array, unrolled: bool) -> Array:
         return draw(mean)
     # XLA does not vectorize a single axis that it shares unevenly among threads.
     rows = jnp.pad(mean.ravel(), (0, -mean.size % _ROW)).reshape(-1, _ROW)
-    counts = apart(abs(rows[0, 0]) != -1, draw, rows)
+    counts = apart(draw, rows)
     return counts.ravel()[: mean.size].reshape(mean.shape)
 
 

@@ -52,5 +52,4 @@ def multiply_segments(table: Table, x: Float[Array, "columns width"]) -> Float[A
         return total([take(sums, slots) for slots in table.slots])
 
     # The rows are stored too, or a blur would gather them afresh for each of its taps.
-    always = table.indices[0, 0, 0, 0] == 0
-    return apart(always, rows, apart(always, segments, x))
+    return apart(rows, apart(segments, x))

@@ -37,6 +37,8 @@ def _evaluate(multiply: Callable, x: Array, *tables: Array, shapes: Shapes) -> A
     # A table captured as a constant would otherwise be folded, which takes seconds.
     table = jax.lax.optimization_barrier(Table(*tables[:_PARTS]))
     trailing = x.shape[len(shapes[0]) :]
+    if not x.size:
+        return jnp.zeros(shapes[1] + trailing, x.dtype)
     chosen = multiply if len(table.steps) else multiply_segments
     product = chosen(table, x.reshape(math.prod(shapes[0]), math.prod(trailing)))
     return product.reshape(shapes[1] + trailing)

@@ -221,12 +221,37 @@ def test_attributes_may_be_whole_numbers_and_a_list_may_have_no_room():
     assert PlanarCamera(60.0, 1.0).sample(key, source, counts=0, capacity=0).count == 0
 
 
-def test_list_mode_mlem_is_the_same_when_the_weights_do_not_fit(monkeypatch):
+@pytest.mark.parametrize("way", ["in turn", "on each core"])
+def test_list_mode_mlem_is_the_same_when_the_weights_are_not_kept(monkeypatch, way):
     camera = PlanarCamera(30.0, 1.0, detector_sigma_mm=1.0)
-    events = camera.sample(jax.random.key(0), GaussianSource(100.0, 5.0), counts=3000)
+    source = GaussianSource(100.0, 5.0)
+    events = camera.sample(jax.random.key(0), source, counts=4999, capacity=5003)
     kept = list_mode_mlem(camera, events, (7, 9), 4.0, 3).values
     asked = []
-    monkeypatch.setattr(event_em, "device_memory", lambda: asked.append(True) or 1000)
-    jax.clear_caches()
-    np.testing.assert_allclose(list_mode_mlem(camera, events, (7, 9), 4.0, 3).values, kept, 1e-3)
-    assert asked
+    if way == "in turn":
+        monkeypatch.setattr(event_em, "device_memory", lambda: asked.append(True) or 1000)
+        jax.clear_caches()
+    else:
+        monkeypatch.setattr(event_em, "_CACHED", 0)
+        monkeypatch.setattr(event_em, "lanes", lambda: asked.append(True) or 3)
+    np.testing.assert_allclose(list_mode_mlem(camera, events, (7, 9), 4.0, 3).values, kept, 1e-4)
+    assert asked or jax.default_backend() != "cpu"
+
+
+@pytest.mark.parametrize("count", [7, 2100])
+def test_a_pixel_source_is_accurate_far_into_its_tails(count):
+    rng = np.random.default_rng(0)
+    values, points = rng.random((3, 4), "f"), rng.uniform(-11, 11, (count, 2)).astype("f")
+
+    def exact(sigma):
+        rows, columns = (
+            # Mirrored to the side where the distribution function does not round to 1.
+            abs(np.diff(norm.cdf(np.sign(along) * (np.arange(n + 1) - n / 2 - along) / sigma)))
+            for along, n in ((points[:, 1:], 3), (points[:, :1], 4))
+        )
+        return (rows @ values * columns).sum(1)
+
+    found, slope = jax.jvp(lambda s: PixelSource(values, 1.0, s).at(points), (1.5,), (1.0,))
+    np.testing.assert_allclose(found, exact(1.5), 2e-5)
+    expected = (exact(1.5001) - exact(1.4999)) / 2e-4
+    np.testing.assert_allclose(slope / found, expected / exact(1.5), 1e-4, 1e-4)

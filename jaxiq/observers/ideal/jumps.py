@@ -13,7 +13,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 
-from ...objects.sources import normal_density
+from ...objects.normal import normal_density
 from .ladder import Budget, Draw, Run, climb, rungs
 from .lumps import Likelihood, Lumps, Prior, first_free, pick
 from .search import find_lumps

@@ -1,0 +1,1 @@
+"""The jobs of wide.py. Each takes a size, prepares its input, and returns the call to time."""
