@@ -39,6 +39,17 @@ def as_floats(value: Any) -> Any:
     return on_device(value, float)
 
 
+def as_argument(value: Any) -> Any:
+    """As `as_floats`, for a compiled function, which takes a small NumPy array faster as it is."""
+    import jax
+
+    floats = jax.dtypes.canonicalize_dtype(float)
+    if isinstance(value, np.ndarray) and value.size < _LARGE:
+        return np.array(value, floats)
+    strong = isinstance(value, jax.Array) and value.dtype == floats and not value.weak_type
+    return value if strong else as_floats(value)
+
+
 def on_device(value: Any, dtype: Any) -> Any:
     """Plain values as a JAX array of this type, or of the narrower one that JAX has enabled."""
     import jax

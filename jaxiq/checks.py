@@ -9,6 +9,11 @@ from .records import InputError
 
 Sign = Literal["positive", "non-negative", "real"]
 _NEEDED = {"positive": " and above 0", "non-negative": " and at least 0", "real": ""}
+_RIGHT = {
+    "positive": lambda values: values > 0,
+    "non-negative": lambda values: values >= 0,
+    "real": lambda values: values > -np.inf,
+}
 
 
 def check_finite(name: str, value: Any, sign: Sign = "non-negative") -> None:
@@ -16,14 +21,11 @@ def check_finite(name: str, value: Any, sign: Sign = "non-negative") -> None:
     if is_traced(value):
         return
 
-    def wrong(values: np.ndarray) -> np.ndarray:
-        right = {"positive": np.greater, "non-negative": np.greater_equal}.get(sign)
-        return values[~(np.isfinite(values) & (right(values, 0) if right else True))]
-
-    values = np.asarray(value)
+    values, right = np.asarray(value), _RIGHT[sign]
     # The extremes show any fault, and take no copy of a large array.
-    if values.size and wrong(np.array([values.min(), values.max()])).size:
-        raise InputError(f"{name} must be finite{_NEEDED[sign]}; got {wrong(values)[0]:g}.")
+    if values.size and not (right(values.min()) and values.max() < np.inf):
+        wrong = values[~(right(values) & (values < np.inf))]
+        raise InputError(f"{name} must be finite{_NEEDED[sign]}; got {wrong[0]:g}.")
 
 
 def parameter(name: str, value: Any, sign: Sign = "non-negative", *, scalar: bool = False) -> Any:

@@ -72,7 +72,7 @@ def study(count):
 @job(17, 203)
 def search_study(count):
     task, recipe = studies.Task(scan(), BODY, LESION), studies.Recipe(iterations=3)
-    return lambda: studies.study(task, recipe, realizations=count, search=True)
+    return lambda: studies.study(task, recipe, realizations=count, search=40.0)
 
 
 @job(17, 53)

@@ -70,7 +70,7 @@ def field_correlation(count):
 @job(3, 53)
 def neighbourhoods(count):
     images = np.asarray(FIELD.sample(KEY, count=count, sweeps=3))
-    channel = systems.PhotonCounter(2.0, max_count=1).channel(FIELD.levels)
+    channel = systems.PhotonCounter(2.0, max_count=1).channel(FIELD.lattice.levels)
     return lambda: information.neighbourhood_information(FIELD, images, channel)
 
 

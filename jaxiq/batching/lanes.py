@@ -7,6 +7,7 @@ from different threads run side by side.
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -99,22 +100,42 @@ class Program:
         """Compile what such a call would run."""
         self._jitted.lower(*self._shared, *own).compile()
 
-    def on_lanes(self, calls: Sequence[tuple], then: Callable | None = None) -> list[PyTree]:
-        """Start a run for each tuple of own arguments, all of one shape, on a core each.
-
-        `then(number, result)` runs on each call's thread, and stands for its result.
-        """
-        then = then or (lambda _, result: result)
-
-        def run(number: int) -> PyTree:
-            return then(number, self(*calls[number]))
-
+    def on_lanes(self, calls: Sequence[tuple]) -> list[PyTree]:
+        """Start a run for each tuple of own arguments, all of one shape, on a core each."""
         if len(calls) == 1 or not self._may_run_beside_itself(*calls[0]):
-            return list(map(run, range(len(calls))))
+            return [self(*own) for own in calls]
         # The first call compiles for all.
         first = self(*calls[0])
-        others = [on_lane(lane, functools.partial(run, lane)) for lane in range(1, len(calls))]
-        return [then(0, first), *(other.result() for other in others)]
+        others = [on_lane(k, functools.partial(self, *calls[k])) for k in range(1, len(calls))]
+        return [first, *(other.result() for other in others)]
+
+    def deal(
+        self, count: int, own: Callable[[int], tuple], take: Callable[[int, PyTree], Any]
+    ) -> None:
+        """Give `count` runs of one shape to the cores, each the next as it comes free.
+
+        `own(number)` makes a run's arguments. `take(number, result)` must wait for its result.
+        """
+        waiting, arguments = iter(range(1, count)), own(0)
+
+        def work() -> None:
+            try:
+                for number in waiting:
+                    take(number, self(*own(number)))
+            finally:
+                deque(waiting, 0)  # A failure on one core stops them all.
+
+        used = min(lanes(), count) if count > 1 and self._may_run_beside_itself(*arguments) else 1
+        first = self(*arguments)
+        others = [on_lane(lane, work) for lane in range(1, used)]
+        try:
+            take(0, first)
+            work()
+        finally:
+            deque(waiting, 0)
+        for other in others:
+            if not other.cancel():
+                other.result()
 
     def _may_run_beside_itself(self, *own: PyTree) -> bool:
         """Whether several runs at once are safe on a CPU.

@@ -1,6 +1,5 @@
 """A function of a stack of cases, dealt out to a CPU's cores."""
 
-import functools
 import math
 import threading
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ..arrays import aligned, as_floats, is_traced
+from ..arrays import aligned, as_argument, as_floats, is_traced
 from .lanes import Program, even_width, lanes, runs_now
 
 
@@ -35,14 +34,14 @@ def across_cores(
         mappable.def_vmap(on_stack)
         return mappable(batch)
     leading = batch.shape[: max(batch.ndim - rank, 0)]
-    if math.prod(leading) < 2 or not runs_now() or _is_placed(batch):
-        return program(as_floats(batch))
+    if math.prod(leading) < 2 or not runs_now() or is_placed(batch):
+        return program(as_argument(batch))
     cases = np.asarray(batch).reshape(-1, *batch.shape[len(leading) :])
-    results = _in_rounds(Program(function, operands, lanes() > 1), cases, max(widest, 1))
+    results = in_batches(function, operands, cases, max(widest, 1))
     return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results)
 
 
-def _is_placed(batch: Any) -> bool:
+def is_placed(batch: Any) -> bool:
     """Whether the caller chose the batch's devices, and these are not the default one."""
     return isinstance(batch, jax.Array) and batch.devices() != {jax.local_devices()[0]}
 
@@ -58,24 +57,34 @@ def _is_plainly_mapped(operands: tuple, batch: Any) -> bool:
     return not is_traced(values, operands, jax.device_put(np.int32(0)))
 
 
-def _in_rounds(program: Program, cases: np.ndarray, widest: int) -> PyTree:
+def in_batches(
+    function: Callable, operands: tuple, cases: np.ndarray, widest: int, numbered: bool = False
+) -> PyTree:
+    """`function(*operands, batch)` on all cores, joined in NumPy, for at most `widest` at a time.
+
+    If `numbered`, the function also takes the place of the batch's first case, as a uint32.
+    """
     count, used = len(cases), min(lanes(), len(cases))
     size = min(even_width(-(-count // used), widest), count)
     # The last batch is moved back to end with the cases, so that all have one shape.
-    starts = np.minimum(np.arange(0, count + -count % (used * size), size), count - size)
+    starts = np.minimum(np.arange(0, count, size), count - size)
     results, allocating, floats = [], threading.Lock(), jax.dtypes.canonicalize_dtype(float)
+
+    def own(number: int) -> tuple:
+        batch = np.asarray(cases[starts[number] :][:size], floats)
+        return (batch, np.uint32(starts[number])) if numbered else (batch,)
 
     def room(piece: Array) -> np.ndarray:
         return aligned((count, *piece.shape[1:]), piece.dtype)
 
-    def store(firsts: np.ndarray, number: int, part: PyTree) -> None:
+    def store(number: int, part: PyTree) -> None:
         with allocating:
             if not results:
                 results.append(jax.tree.map(room, part))
+        # Each case is taken from one batch, whichever core ends first.
+        new = slice(number * size, (number + 1) * size)
         for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-            whole[firsts[number] : firsts[number] + size] = piece
+            whole[new] = np.asarray(piece)[new.start - starts[number] :]
 
-    for firsts in starts.reshape(-1, used):
-        calls = [(np.asarray(cases[first : first + size], floats),) for first in firsts]
-        program.on_lanes(calls, functools.partial(store, firsts))
+    Program(function, operands, lanes() > 1).deal(len(starts), own, store)
     return results[0]

@@ -49,9 +49,9 @@ def folded_keys(key: PRNGKeyArray, numbers: np.ndarray) -> PRNGKeyArray:
     return jax.random.wrap_key_data(words, impl="threefry2x32") if _is_typed(key) else words
 
 
-def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """What `jax.random.bits` gives in uint32."""
+def random_bits(key: PRNGKeyArray, shape: tuple[int, ...], first: Any = 0) -> Array:
+    """What `jax.random.bits` gives in uint32. A plain key can start from a later place, `first`."""
     if not is_plain(key) or math.prod(shape) >= 2**32:
         return jax.random.bits(key, shape, jnp.uint32)
-    places = jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    places = first + jnp.arange(math.prod(shape), dtype=jnp.uint32)
     return jnp.bitwise_xor(*threefry(jax.random.key_data(key), np.uint32(0), places)).reshape(shape)

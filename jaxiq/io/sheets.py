@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from itertools import islice
+from itertools import compress, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +19,14 @@ _SEPARATORS = ("\t", ";", "|", ",")
 
 
 class Sheet(NamedTuple):
-    """The rows that are not empty. `source` names them in messages; a workbook has no separator."""
+    """The rows that are not empty. `source` names them in messages; a workbook has no separator.
+
+    Rows are tuples, since the garbage collector would search lists again and again.
+    """
 
     source: str
     numbers: list[int]
-    rows: list[list[str]]
+    rows: list[tuple[str, ...]]
     separator: str = ""
 
 
@@ -87,17 +90,16 @@ def split_text(text: str, source: str, first_row: int = 1) -> Sheet:
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=separator != " ", strict=True
     )
-    sheet, number = Sheet(source, [], [], separator), first_row - 1
+    rows: list[tuple[str, ...]] = []
     try:
-        for number, row in enumerate(reader, first_row):
-            if "".join(row).strip():
-                sheet.numbers.append(number)
-                sheet.rows.append(row)
+        rows.extend(map(tuple, reader))
     except csv.Error as error:
         raise InputError(
-            f"{source}, row {number + 1}: {error}. Look for a stray quotation mark."
+            f"{source}, row {first_row + len(rows)}: {error}. Look for a stray quotation mark."
         ) from None
-    return sheet
+    filled = list(map(bool, map(str.strip, map("".join, rows))))
+    numbers = list(compress(count(first_row), filled))
+    return Sheet(source, numbers, list(compress(rows, filled)), separator)
 
 
 def _cell_text(value: Any) -> str:
@@ -123,7 +125,7 @@ def read_workbook(path: Path) -> dict[str, Sheet]:
                 for number, values in enumerate(page.iter_rows(values_only=True), 1):
                     cells += len(values) + 1
                     check_cells(str(path), cells)
-                    row = [_cell_text(value) for value in values]
+                    row = tuple(map(_cell_text, values))
                     if "".join(row).strip():
                         sheet.numbers.append(number)
                         sheet.rows.append(row)

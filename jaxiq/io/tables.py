@@ -184,7 +184,7 @@ def _header(sheet: Sheet, expect: set[str]) -> tuple[int, int]:
     return best, merit(best)[0]
 
 
-def _is_remark(row: list[str], header: list[str]) -> bool:
+def _is_remark(row: Sequence[str], header: list[str]) -> bool:
     """A comment, a rule, or the header again."""
     first = row[0].strip()
     if first.startswith("#") and len(header) > 1 and not any(map(_is_number, row[1:])):
@@ -225,9 +225,9 @@ def table_from_sheet(sheet: Sheet, expect: Iterable[str] = ()) -> Table:
     check_cells(sheet.source, width * len(sheet.rows))
     if width > MAX_COLUMNS:
         raise InputError(f"{sheet.source} has {width} columns; the limit is {MAX_COLUMNS}.")
-    marks = {"#", "-", "=", " ", header[0][:1]}
+    marks = "#", "--", "==", " ", header[0]
     for number, row in zip(sheet.numbers[start + 1 :], sheet.rows[start + 1 :], strict=True):
-        if row[0][:1] in marks and _is_remark(row, header):
+        if row[0].startswith(marks) and _is_remark(row, header):
             skipped.append(number)
             continue
         if len(row) > width and "".join(row[width:]).strip():
@@ -237,7 +237,7 @@ def table_from_sheet(sheet: Sheet, expect: Iterable[str] = ()) -> Table:
                 "that contain the separator."
             )
         numbers.append(number)
-        rows.append(row if len(row) >= width else row + [""] * (width - len(row)))
+        rows.append(row if len(row) >= width else row + ("",) * (width - len(row)))
     if not rows:
         raise InputError(
             f"{sheet.source} has no data below the column names in row {sheet.numbers[start]}."

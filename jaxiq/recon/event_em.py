@@ -158,7 +158,9 @@ def _shared_out(
     shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 2), lanes())))
     unit, sensitivity = jax.device_get(_start(system, grid))
     image = unit * rows[:, -1].sum()
+    parts = np.empty((len(shares), *image.shape), image.dtype)
     for _ in range(iterations):
         calls = [(share, image, sensitivity) for share in shares]
-        image = sum(program.on_lanes(calls, lambda _, part: np.asarray(part)))
+        program.deal(len(calls), calls.__getitem__, parts.__setitem__)
+        image = parts.sum(0)
     return jax.device_put(image)

@@ -35,6 +35,8 @@ def search_region(task: Task, search: float | ArrayLike) -> np.ndarray:
     """A mask as given; or for a radius in mm, the voxels in it with uptake like the lesion's."""
     activity, region = np.asarray(task.activity), np.asarray(search, bool)
     if not region.ndim:
+        if np.asarray(search).dtype == bool:
+            raise InputError(f"search is a radius in mm or a mask, or None for none; got {search}.")
         parameter("The search radius", search, "positive")
         offsets = (np.moveaxis(np.indices(activity.shape), 0, -1) - task.centre) * task.spacing_mm
         uptake = np.average(activity, weights=abs(np.asarray(task.lesion)))

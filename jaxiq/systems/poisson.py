@@ -1,36 +1,61 @@
 """Poisson noise that is right at every rate."""
 
 import functools
+import itertools
 import math
+import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from ..arrays import as_argument, as_floats
 from ..batching.fusion import apart
 from ..batching.lanes import Program, runs_now
+from ..batching.stacks import in_batches, is_placed
 from ..batching.threefry import is_plain, random_bits
-from ..checks import parameter
+from ..checks import check_finite
 
 # Up to this mean the distribution is summed, term by term; beyond the last term lies 1e-10 of it.
 _LARGEST_SUMMED = 40.0
-_TERMS = 88
-_ROW, _FEW = 256, 2**17
+_TERMS, _BLOCK = 88, 8
+# In this unit, the mean's powers and their coefficients both stay within float32.
+_UNIT = 16.0
+_COEFFICIENTS = [_UNIT**k / math.factorial(k) for k in range(_TERMS)]
+_ROW, _FEW, _AT_ONCE = 256, 2**16, 2**17
 
 
-def _by_summing(tail: Array, mean: Array, unrolled: bool) -> Array:
-    """The number of k for which P(count > k) exceeds `tail`."""
+def _by_summing(tail: Array, mean: Array) -> Array:
+    """The number of k for which P(count > k) exceeds `tail`: first the block of k, then k.
 
-    def step(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        probability, beyond, count = state
-        following = probability * (mean / (k + 1))
-        # Far out, a geometric bound stops the subtraction's rounding from posing as a tail.
-        beyond = jnp.minimum(beyond, jnp.where(7 * (k + 2) >= 8 * mean, 8 * following, jnp.inf))
-        return following, beyond - following, count + (tail < beyond)
+    Sums start from the far end, so that a small tail keeps its digits.
+    """
+    x, starts = mean / _UNIT, range(0, _TERMS, _BLOCK)
+    powers = list(itertools.accumulate([x**_BLOCK] * (len(starts) - 1), operator.mul, initial=1.0))
 
-    start = jnp.exp(-mean), -jnp.expm1(-mean), jnp.zeros_like(tail)
-    # Unrolled, it makes one pass over memory, but takes longer to compile.
-    return jax.lax.fori_loop(0, _TERMS, step, start, unroll=unrolled or 4)[2]
+    def block(start: int, power: Any) -> Array:
+        factors = _COEFFICIENTS[start : start + _BLOCK][::-1]
+        return power * functools.reduce(lambda total, factor: total * x + factor, factors)
+
+    onward = _from_the_end(list(map(block, starts, powers)), 0.0)
+    # The limit keeps a tail that rounds to 1 from giving no counts at any mean.
+    level = jnp.minimum(tail, 1 - 2.0**-22) * onward[0]
+    first, term, beyond = 0.0, 1.0, onward[1]
+    for j in range(1, len(starts)):
+        reached = level < onward[j]
+        first = jnp.where(reached, starts[j], first)
+        term = jnp.where(reached, powers[j] * _COEFFICIENTS[starts[j]], term)
+        beyond = jnp.where(reached, onward[j + 1], beyond)
+    terms = [term := term * (mean / (first + k)) for k in range(1, _BLOCK)]
+    return sum((level < rest for rest in _from_the_end(terms, beyond)[:-1]), first)
+
+
+def _from_the_end(terms: list, beyond: Any) -> list:
+    """Each term with all that follow it, and lastly `beyond` alone."""
+    return list(itertools.accumulate(terms[::-1], initial=beyond))[::-1]
 
 
 def _by_expansion(normal: Array, mean: Array) -> Array:
@@ -46,38 +71,36 @@ def _by_expansion(normal: Array, mean: Array) -> Array:
     return whole + jnp.floor(mean - whole + offset)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _quantile(unrolled: bool, bits: Array, mean: Array) -> Array:
+@jax.custom_jvp
+def _quantile(bits: Array, mean: Array) -> Array:
     tail = (bits.astype(mean.dtype) + 0.5) * 2.0**-32
-    centred = 1 - ((bits >> 9).astype(mean.dtype) + 0.5) * 2.0**-22
+    normal = -ndtri(((bits >> 9).astype(mean.dtype) + 0.5) * 2.0**-23)
     count = jnp.where(
         mean <= _LARGEST_SUMMED,
-        _by_summing(tail, jnp.minimum(mean, _LARGEST_SUMMED), unrolled),
-        _by_expansion(math.sqrt(2) * jax.lax.erf_inv(centred), jnp.maximum(mean, _LARGEST_SUMMED)),
+        _by_summing(tail, jnp.minimum(mean, _LARGEST_SUMMED)),
+        _by_expansion(normal, jnp.maximum(mean, _LARGEST_SUMMED)),
     )
     return jnp.where((mean >= 0) & (mean < jnp.inf), count, jnp.nan)
 
 
 @_quantile.defjvp
-def _quantile_jvp(
-    unrolled: bool, primals: tuple[Array, Array], tangents: tuple
-) -> tuple[Array, Array]:
+def _quantile_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, Array]:
     bits, mean = primals
-    count = _quantile(unrolled, bits, mean)
+    count = _quantile(bits, mean)
     slope = jnp.where(mean > 0, 0.5 + 0.5 * count / jnp.where(mean > 0, mean, 1), 1)
     return count, slope * tangents[1]
 
 
-def _draw(key: PRNGKeyArray, mean: Array, unrolled: bool) -> Array:
-    def draw(mean: Array) -> Array:
-        return _quantile(unrolled, random_bits(key, mean.shape), mean)
+def _draw_from(key: PRNGKeyArray, mean: Array, first: Any = 0) -> Array:
+    return _quantile(random_bits(key, mean.shape, first), mean)
 
-    if mean.size < 16 * _ROW or max(mean.shape) < mean.size or not is_plain(key):
-        return draw(mean)
-    # XLA does not vectorize a single axis that it shares unevenly among threads.
+
+def _draw(key: PRNGKeyArray, mean: Array) -> Array:
+    if mean.size < 2 * _ROW or max(mean.shape) < mean.size > _FEW or not is_plain(key):
+        return _draw_from(key, mean)
+    # XLA vectorizes neither the end of a short row nor one axis that threads share unevenly.
     rows = jnp.pad(mean.ravel(), (0, -mean.size % _ROW)).reshape(-1, _ROW)
-    counts = apart(draw, rows)
-    return counts.ravel()[: mean.size].reshape(mean.shape)
+    return apart(_draw_from, key, rows).ravel()[: mean.size].reshape(mean.shape)
 
 
 def poisson_counts(key: PRNGKeyArray, mean: ArrayLike) -> Array:
@@ -92,6 +115,9 @@ def poisson_counts(key: PRNGKeyArray, mean: ArrayLike) -> Array:
     function of the counts up to a quadratic, and so for the mean and covariance of any linear
     pipeline. For others it is an approximation, which improves with the counts.
     """
-    rates = parameter("A Poisson mean", mean)
-    unrolled = rates.size > (_ROW if runs_now() else _FEW)
-    return Program(_draw, (key, rates, unrolled))()
+    check_finite("A Poisson mean", mean)
+    rates = mean if isinstance(mean, np.ndarray | jax.Array) else as_floats(mean)
+    if _FEW < rates.size < 2**32 and runs_now() and is_plain(key) and not is_placed(rates):
+        counts = in_batches(_draw_from, (key,), np.asarray(rates).ravel(), _AT_ONCE, numbered=True)
+        return jax.device_put(counts.reshape(rates.shape))
+    return Program(_draw, (), one_core=rates.size <= _FEW)(key, as_argument(rates))

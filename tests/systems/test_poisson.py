@@ -20,15 +20,23 @@ def test_the_variance_equals_the_mean_at_every_rate():
     assert (abs(counts.var(0) / MEANS - 1) < 4 * np.sqrt((2 + 1 / MEANS) / n)).all()
 
 
-@pytest.mark.parametrize("unrolled", [False, True])
-def test_the_distribution_function_is_poissons(unrolled):
+def test_the_distribution_function_is_poissons():
     bits = np.concatenate([np.arange(0, 2**32, 2**15), [2**32 - 1]]).astype(np.uint32)
     level = 1 - (bits[:, None] + 0.5) / 2**32
     grid = np.broadcast_arrays(bits[:, None], MEANS[:8].astype(np.float32))
-    counts = np.asarray(jax.jit(_quantile, static_argnums=0)(unrolled, *grid), float)
+    counts = np.asarray(jax.jit(_quantile)(*grid), float)
     assert (level - stats.poisson.cdf(counts, grid[1])).max() < 2e-5
     assert (stats.poisson.cdf(counts - 1, grid[1]) - level).max() < 2e-5
     assert (counts[0] <= stats.poisson.isf(1e-11, MEANS[:8])).all()
+    assert (counts[-1] >= stats.poisson.ppf(1e-8, MEANS[:8])).all()
+
+
+def test_summed_tails_are_right_in_proportion():
+    bits = np.geomspace(16, 2**31, 200).astype(np.uint32)[:, None]
+    tail, means = (bits + 0.5) / 2**32, np.geomspace(1e-7, 40, 90).astype(np.float32)
+    counts = np.asarray(jax.jit(_quantile)(*np.broadcast_arrays(bits, means)), float)
+    assert (stats.poisson.sf(counts, means) < 1.02 * tail).all()
+    assert (stats.poisson.sf(counts - 1, means) > 0.999 * tail).all()
 
 
 def test_bad_means_are_refused_or_nan():
