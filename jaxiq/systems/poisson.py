@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 from typing import Any
 
 import jax
@@ -33,23 +32,26 @@ def _by_summing(tail: Array, mean: Array) -> Array:
 
     Sums start from the far end, so that a small tail keeps its digits.
     """
-    x, starts = mean / _UNIT, range(0, _TERMS, _BLOCK)
-    powers = list(itertools.accumulate([x**_BLOCK] * (len(starts) - 1), operator.mul, initial=1.0))
+    # The limit comes last, or the compiler takes the unit out of the powers, and they overflow.
+    x, starts = jnp.minimum(mean / _UNIT, _LARGEST_SUMMED / _UNIT), range(0, _TERMS, _BLOCK)
+    powers = [jnp.ones_like(x)]
+    for _ in starts[1:]:
+        powers.append(powers[-1] * x**_BLOCK)
 
-    def block(start: int, power: Any) -> Array:
+    def block(start: int, power: Array) -> Array:
         factors = _COEFFICIENTS[start : start + _BLOCK][::-1]
         return power * functools.reduce(lambda total, factor: total * x + factor, factors)
 
     onward = _from_the_end(list(map(block, starts, powers)), 0.0)
     # The limit keeps a tail that rounds to 1 from giving no counts at any mean.
     level = jnp.minimum(tail, 1 - 2.0**-22) * onward[0]
-    first, term, beyond = 0.0, 1.0, onward[1]
+    first, term, beyond = jnp.zeros_like(x), powers[0], onward[1]
     for j in range(1, len(starts)):
         reached = level < onward[j]
         first = jnp.where(reached, starts[j], first)
         term = jnp.where(reached, powers[j] * _COEFFICIENTS[starts[j]], term)
         beyond = jnp.where(reached, onward[j + 1], beyond)
-    terms = [term := term * (mean / (first + k)) for k in range(1, _BLOCK)]
+    terms = [term := term * (x / ((first + k) / _UNIT)) for k in range(1, _BLOCK)]
     return sum((level < rest for rest in _from_the_end(terms, beyond)[:-1]), first)
 
 
@@ -77,7 +79,7 @@ def _quantile(bits: Array, mean: Array) -> Array:
     normal = -ndtri(((bits >> 9).astype(mean.dtype) + 0.5) * 2.0**-23)
     count = jnp.where(
         mean <= _LARGEST_SUMMED,
-        _by_summing(tail, jnp.minimum(mean, _LARGEST_SUMMED)),
+        _by_summing(tail, mean),
         _by_expansion(normal, jnp.maximum(mean, _LARGEST_SUMMED)),
     )
     return jnp.where((mean >= 0) & (mean < jnp.inf), count, jnp.nan)

@@ -53,3 +53,20 @@ def test_the_gradient_of_a_sampled_loss_is_that_of_its_expectation():
 
     means = np.array([0.2, 3, 100], np.float32)
     np.testing.assert_allclose(jax.jit(jax.grad(loss))(means), 2 * means + 1, rtol=0.04)
+
+
+@pytest.mark.parametrize("size", [1, 64, 700])
+def test_one_mean_for_all_gives_the_same_counts_however_it_is_compiled(size):
+    def counts(mean):
+        return poisson_counts(KEY, jnp.full(size, mean))
+
+    def with_gradient(mean):
+        return jax.grad(lambda mean: (counts(mean).sum(), counts(mean)), has_aux=True)(mean)[1]
+
+    means = np.float32([0, 1e-3, 2.9, 3.1, 10, 25, 39.99, 40, 41])
+    tails = (np.asarray(jax.random.bits(KEY, (size,), "uint32")) + 0.5) / 2**32
+    expected = np.nan_to_num(stats.poisson.isf(tails, means[:, None]))
+    np.testing.assert_array_equal(jax.jit(jax.vmap(counts))(means), expected)
+    for function in map(jax.jit, (counts, with_gradient)):
+        np.testing.assert_array_equal([function(mean) for mean in means], expected)
+    np.testing.assert_array_equal(jax.jit(lambda: counts(25.0))(), expected[5])
