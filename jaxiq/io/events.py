@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from ..records import InputError
 from .numerals import parse_number
-from .sheets import is_workbook, read_text, split_text
+from .sheets import check_cells, is_workbook, read_text, split_text
 from .tables import name_key, read_table, table_from_sheet
+
+_FIRST_LINES = 200
 
 
 def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray:
@@ -29,6 +32,8 @@ def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray
         return _from_numpy(path, columns)
     if is_workbook(path):
         table = read_table(path, expect=columns)
+    elif (events := _from_plain_text(path, columns)) is not None:
+        return events
     else:
         sheet = split_text(read_text(path), str(path))
         named = sheet.rows and set(map(name_key, columns)) <= set(map(name_key, sheet.rows[-1]))
@@ -36,6 +41,26 @@ def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray
             return np.empty((0, len(columns)))
         table = table_from_sheet(sheet, columns)
     return np.stack([table.numbers(name) for name in columns], 1)
+
+
+def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
+    """The events, if the lines below the header hold nothing but numbers and commas.
+
+    NumPy reads those in a fraction of the time and memory that a table of text takes.
+    """
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            start = "".join(islice(file, _FIRST_LINES))
+        head = table_from_sheet(split_text(start, str(path)), columns)
+        chosen = [head.columns.index(head.require(name)) for name in columns]
+        values = np.loadtxt(
+            path, float, None, ",", skiprows=head.rows[0] - 1, ndmin=2, encoding="utf-8-sig"
+        )
+    except (InputError, ValueError):
+        return None
+    check_cells(str(path), values.size)
+    plain = head.separator == "," and values.shape[1] == len(head.columns)
+    return values.take(chosen, 1) if plain and np.isfinite(values).all() else None
 
 
 def _from_numpy(path: Path, columns: list[str]) -> np.ndarray:

@@ -16,9 +16,12 @@ import numpy as np
 
 from ..batching.streams import diverted
 from ..records import Image, InputError
-from .headers import check_finite, check_length, check_size, reading
+from .headers import check_length, check_size, reading
 
-_NIFTI_FLOATS = {"16": "f4", "64": "f8"}
+_NIFTI_TYPES = {
+    2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8",
+    1280: "u8",
+}  # fmt: skip
 _MILLIMETRES = {"m": 1000.0, "cm": 10.0, "um": 0.001}
 
 
@@ -78,10 +81,11 @@ def _open(path: Path) -> Any:
     return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
 
 
-def _inspect_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[bool, bool]:
-    """Whether the file gives a spacing, and a position.
+def _read_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, bool, bool]:
+    """The values, and whether the file gives a spacing, and a position.
 
-    In silence, ITK pads a short file with zeros, turns NaN into 0, and a spacing of 0 into 1.
+    In silence, ITK pads a short file with zeros, turns NaN into 0 and a spacing of 0 into 1, and
+    takes the values of scan.nii.gz from a scan.nii beside it.
     """
     with _open(path) as file:
         header = file.read(348)
@@ -91,15 +95,20 @@ def _inspect_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[boo
         raise InputError(f"{stored}, which holds the values of {path}, does not exist.")
     start = int(float(reader.GetMetaData("vox_offset")))
     needed = start + math.prod(shape) * int(reader.GetMetaData("bitpix")) // 8
+    content = np.empty(needed + 1, np.uint8)
     with _open(stored) as file:
-        content = file.read(needed + 1)
-    check_length(len(content), needed, stored)
-    if kind := _NIFTI_FLOATS.get(reader.GetMetaData("datatype")):
-        values = np.frombuffer(content, order + kind, math.prod(shape), start)
-        check_finite(values.reshape(shape), path)
-    qform, sform = np.frombuffer(header, order + "i2", 2, 252) * header[344:].startswith(b"n")
+        check_length(file.readinto(content), needed, stored)
+    kind = _NIFTI_TYPES[int(reader.GetMetaData("datatype"))]
+    values, nifti = content[start:needed].view(order + kind), header[344:].startswith(b"n")
+    factors = np.nan_to_num(np.frombuffer(header, order + "f4", 2, 112), posinf=0, neginf=0)
+    slope, intercept = factors.astype(np.float64) * nifti
+    if slope not in (0, 1) or intercept:
+        values = (values * (slope or np.float64(1)) + intercept).astype(
+            "f8" if kind == "f8" else "f4"
+        )
+    qform, sform = np.frombuffer(header, order + "i2", 2, 252) * nifti
     pixel = np.frombuffer(header, order + "f4", 2, 80)
-    return bool(sform or pixel.all()), bool(qform or sform)
+    return values, bool(sform or pixel.all()), bool(qform or sform)
 
 
 def _text_header(path: Path) -> dict[str, str]:
@@ -145,7 +154,7 @@ def read_itk(path: Path, kind: str) -> Image:
             )
         scale = 1.0
         if kind == "NIfTI":
-            spaced, placed = _inspect_nifti(path, reader, shape)
+            values, spaced, placed = _read_nifti(path, reader, shape)
         else:
             keys = _text_header(path)
             _check_raw(path, keys, _stored_bytes(reader))
@@ -153,15 +162,17 @@ def read_itk(path: Path, kind: str) -> Image:
             placed = {"offset", "origin", "position", "space origin"} & set(keys)
             unit = re.match(r'"(\w+)"', keys.get("space units", keys.get("units", "")))
             scale = _MILLIMETRES.get(unit[1], 1.0) if unit else 1.0
-        image = reader.Execute()
-        values = _real(sitk.GetArrayFromImage(image), path).reshape(shape)
-    axes = image.GetDimension()
+            values = sitk.GetArrayFromImage(reader.Execute())
+        values = _real(values, path).reshape(shape)
+    axes = reader.GetDimension()
     kept = min(axes, 3)
     spacing, origin, direction = np.full(3, np.nan), np.zeros(3), np.eye(3)
+    steps = np.array(reader.GetSpacing()[:kept])
     if spaced:
-        spacing[:kept] = scale * np.array(image.GetSpacing()[:kept])
-    origin[:kept] = scale * np.array(image.GetOrigin()[:kept])
-    direction[:kept, :kept] = np.reshape(image.GetDirection(), (axes, axes))[:kept, :kept]
+        spacing[:kept] = scale * abs(steps)
+    origin[:kept] = scale * np.array(reader.GetOrigin()[:kept])
+    direction[:kept, :kept] = np.reshape(reader.GetDirection(), (axes, axes))[:kept, :kept]
+    direction[:, :kept] *= np.where(steps < 0, -1, 1)
     x, y, z = origin.tolist()
     position = (x, y, z) if placed and spaced else None
     return Image(values, tuple(spacing[::-1].tolist()), "", position, direction)

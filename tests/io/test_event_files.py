@@ -54,3 +54,29 @@ def test_bad_files_name_their_fault(tmp_path, name, write, words):
     write(tmp_path / name)
     with pytest.raises(InputError, match=words):
         read_events(tmp_path / name, NAMES)
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        ("", 0),
+        ("\n\n7,1,2", 1),
+        ("# the end\n", 0),
+        ('"7","1","2"\n', 1),
+        ("id,Y (mm),X (mm)\n7,1,2\n", 1),
+        ("7,1,inf\n", "row 303"),
+        ("7,1\n", "row 303"),
+        ("7,1,2,3\n", "more cells"),
+        ("7,1,1_0\n", "row 303"),
+    ],
+)
+def test_the_end_of_a_long_table_is_read_as_carefully_as_its_start(tmp_path, ending, outcome):
+    values, path = np.random.default_rng(0).normal(size=(300, 3)), tmp_path / "a.csv"
+    rows = "".join(",".join(map(repr, row)) + "\n" for row in values.tolist())
+    path.write_text(f"Run 7\nid,Y (mm),X (mm)\n{rows}{ending}", "utf-8-sig")
+    if isinstance(outcome, str):
+        with pytest.raises(InputError, match=outcome):
+            read_events(path, NAMES)
+    else:
+        expected = values[:, [2, 1]].tolist() + [[2, 1]] * outcome
+        np.testing.assert_array_equal(read_events(path, NAMES), expected)

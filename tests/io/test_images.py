@@ -299,3 +299,26 @@ def test_stacks_from_a_file_a_folder_and_a_list(tmp_path):
         read_stack([planes[0], volume])
     with pytest.raises(InputError, match="unequal voxels"):
         read_stack([volume, tmp_path / "4.nii"])
+
+
+@pytest.mark.parametrize("kind", ["f4", "i2"])
+def test_a_packed_nifti_file_is_not_taken_for_its_unpacked_namesake(tmp_path, kind):
+    write_itk(tmp_path / "a.nii", (0 * VALUES).astype(kind))
+    write_itk(tmp_path / "a.nii.gz", VALUES.astype(kind))
+    np.testing.assert_array_equal(read_image(tmp_path / "a.nii.gz").values, VALUES.astype(kind))
+
+
+@pytest.mark.parametrize("kind", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"])
+@pytest.mark.parametrize("scaling", [(0, 0), (0.37, -1024), (np.nan, np.nan)])
+def test_nifti_types_scales_and_negative_spacings_are_as_itk_has_them(tmp_path, kind, scaling):
+    path = tmp_path / "a.nii"
+    write_itk(path, np.arange(-12, 12).reshape(2, 3, 4).astype(kind))
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<2f", content, 112, *scaling)
+    struct.pack_into("<f", content, 84, -2)
+    struct.pack_into("<2h", content, 252, 0, 0)
+    path.write_bytes(content)
+    ours, theirs = read_image(path), sitk.ReadImage(path)
+    np.testing.assert_allclose(ours.values, sitk.GetArrayFromImage(theirs), 1e-6, 1e-3)
+    assert ours.spacing_mm == theirs.GetSpacing()[::-1]
+    np.testing.assert_array_equal(ours.direction.ravel(), theirs.GetDirection())
