@@ -6,18 +6,22 @@ Name `python` or `commands` to run one half, and after it any jobs of that half.
 import sys
 import tempfile
 
+import jax
+import numpy as np
 from jobs import detection, events, files, imaging, statistics  # noqa: F401
 from jobs.commands import COMMANDS
 from jobs.inputs import JOBS
 from timing import process, seconds
 
+MOST_GROWTH = 12
 
-def line(name, sizes, times):
+
+def line(name, sizes, times, *more):
     cells = (
         f"{size:>10,} {cold:6.2f} {warm:8.4f}"
         for size, (cold, warm) in zip(sizes, times, strict=True)
     )
-    print(f"{name:21}", *cells, f"{times[2][1] / times[1][1]:5.1f}", sep=" |", flush=True)
+    print(f"{name:21}", *cells, f"{times[2][1] / times[1][1]:6.1f}", *more, sep=" |", flush=True)
 
 
 def cold_and_warm(function):
@@ -28,11 +32,24 @@ def cold_and_warm(function):
     return cold, min(times)
 
 
+def ten_inputs(job, size):
+    """The warm seconds of a job on ten different inputs, with all its results kept."""
+    calls = [np.atleast_1d(job(size))[0] for _ in range(10)]
+    return cold_and_warm(lambda: [jax.block_until_ready(call()) for call in calls])[1]
+
+
 def in_python(names):
     for name in names or JOBS:
         job, small, usual = JOBS[name]
         sizes = small, usual, 10 * usual
-        line(name, sizes, [cold_and_warm(job(size)) for size in sizes])
+        calls = [np.atleast_1d(job(size)) for size in sizes]
+        times = [cold_and_warm(own) for own, *_ in calls]
+        (_, one), (_, ten) = times[1:]
+        notes = [f"{cold_and_warm(peer)[1] / one:4.1f} times its peer" for peer in calls[1][1:]]
+        # One input, used again and again, can stay in the cache. Ten of them show if that is why.
+        if ten > MOST_GROWTH * one:
+            notes.append(f" {10 * ten / ten_inputs(job, usual):.1f} against ten inputs")
+        line(name, sizes, times, *notes)
 
 
 def commands(names):

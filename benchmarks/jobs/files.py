@@ -1,46 +1,48 @@
 """Reading and writing. Sizes count images or rows."""
 
-from pathlib import Path
+import functools
 
 import numpy as np
 import SimpleITK as sitk
 
 from jaxiq import io
 
-from .inputs import FOLDER, RNG, job, ratings, saved, stacks
+from .inputs import RNG, job, new_folder, ratings, saved, stacks
 
 
 @job(3, 503)
 def read_image(count):
-    path = saved(f"stack{count}.npy", stacks(count)[0])
-    return lambda: io.read_image(path)
+    path = saved("stack.npy", stacks(count)[0])
+    return lambda: io.read_image(path), lambda: np.load(path)
 
 
 @job(3, 503)
 def read_nifti(count):
-    path = Path(FOLDER.name) / f"stack{count}.nii"
+    path = new_folder() / "stack.nii"
     sitk.WriteImage(sitk.GetImageFromArray(stacks(count)[0]), path)
-    return lambda: io.read_image(path)
+    return lambda: io.read_image(path), lambda: sitk.GetArrayFromImage(sitk.ReadImage(path))
 
 
 @job(3, 203)
 def read_folder(count):
-    (Path(FOLDER.name) / str(count)).mkdir()
-    paths = [saved(f"{count}/{i}.npy", image) for i, image in enumerate(stacks(count)[0])]
-    return lambda: io.read_stack(paths[0].parent)
+    folder = new_folder()
+    for number, image in enumerate(stacks(count)[0]):
+        np.save(folder / f"{number}.npy", image)
+    return lambda: io.read_stack(folder)
 
 
 @job(14, 503)
 def read_ratings(count):
-    path = saved(f"ratings{count}.csv", ratings(count))
+    path = saved("ratings.csv", ratings(count))
     return lambda: io.read_ratings(path)
 
 
 @job(11, 20_011)
 def read_events(count):
     columns = {name: RNG.normal(size=count) for name in ("x_mm", "y_mm")}
-    path = saved(f"events{count}.csv", columns)
-    return lambda: io.read_events(path, list(columns))
+    path = saved("events.csv", columns)
+    peer = functools.partial(np.loadtxt, path, delimiter=",", skiprows=1)
+    return lambda: io.read_events(path, list(columns)), peer
 
 
 @job(3, 2003)

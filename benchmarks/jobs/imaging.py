@@ -2,8 +2,10 @@
 
 import jax
 import numpy as np
+from scipy import fft
+from scipy.special import ndtr
 
-from jaxiq import noise, objects, recon, systems
+from jaxiq import batching, noise, objects, recon, systems
 
 from .inputs import BODY, KEY, LESION, LUMPS, RNG, SHAPE, job, scan, stacks
 
@@ -24,25 +26,46 @@ def spect():
     return systems.SPECT(shape, 5.0, angles, 190.0, mu, systems.Collimator()).acquisition(100.0)
 
 
-def sampling(background, count):
-    draw = jax.jit(jax.vmap(lambda key: background.sample(key).render(SHAPE, 1.0)))
-    keys = jax.random.split(KEY, count)
-    return lambda: draw(keys)
+def rendered(key, background):
+    return background.sample(key).render(SHAPE, 1.0)
+
+
+def pixels(key, background):
+    return background.sample(key).values
 
 
 @job(3, 203)
 def lumpy_backgrounds(count):
-    return sampling(LUMPS, count)
+    def peer():
+        images = np.empty((count, *SHAPE), "f")
+        for image, lumps in zip(images, RNG.poisson(0.002 * 47**2, count), strict=True):
+            rows, columns = (
+                np.diff(ndtr((np.arange(n + 1) - n / 2 - RNG.uniform(-23.5, 23.5, (lumps, 1))) / 5))
+                for n in SHAPE
+            )
+            image[:] = 1000 * rows.T @ columns
+        return images
+
+    return lambda: batching.monte_carlo(rendered, KEY, count, LUMPS), peer
 
 
 @job(3, 53)
 def clustered_backgrounds(count):
-    return sampling(objects.ClusteredLumpyBackground(SHAPE, 1.0), count)
+    background = objects.ClusteredLumpyBackground(SHAPE, 1.0)
+    return lambda: batching.monte_carlo(pixels, KEY, count, background)
 
 
 @job(3, 203)
 def gaussian_fields(count):
-    return sampling(objects.GaussianField(SHAPE, 1.0, 10.0, 1.0, 4.0), count)
+    field, twice = objects.GaussianField(SHAPE, 1.0, 10.0, 1.0, 4.0), (90, 122)
+    gain = np.exp(-16 * np.pi**2 * (fft.fftfreq(90)[:, None] ** 2 + fft.rfftfreq(122) ** 2))
+    gain = (gain / fft.irfft2(gain**2)[0, 0] ** 0.5).astype("f")
+
+    def peer():
+        spectra = (fft.rfft2(RNG.standard_normal(twice, "f")) * gain for _ in range(count))
+        return np.array([10 + fft.irfft2(one)[:45, :61] for one in spectra])
+
+    return lambda: batching.monte_carlo(pixels, KEY, count, field), peer
 
 
 @job(3, 203)
@@ -67,13 +90,13 @@ def spect_projection(count):
 @job(101, 1_000_003)
 def poisson(count):
     mean = jax.device_put(RNG.uniform(0, 80, count).astype("f"))
-    return lambda: systems.poisson_counts(KEY, mean)
+    return lambda: systems.poisson_counts(KEY, mean), lambda: RNG.poisson(mean)
 
 
 @job(3, 203)
 def thinning(count):
     data = counts(scan(), count)
-    return lambda: systems.thin(KEY, data, 0.5)
+    return lambda: systems.thin(KEY, data, 0.5), lambda: RNG.binomial(data.astype(int), 0.5)
 
 
 @job(3, 203)
@@ -127,7 +150,11 @@ def variance_probes(count):
 @job(3, 203)
 def nps(count):
     images = stacks(count)[0]
-    return lambda: noise.measured_nps(images, 5.0)
+
+    def peer():
+        return (abs(np.fft.fft2(images - images.mean(0, float))) ** 2).mean(0)
+
+    return lambda: noise.measured_nps(images, 5.0), peer
 
 
 @job(3, 203)

@@ -54,9 +54,13 @@ def ratings(cases, readers=5):
     return dict(modality=modality, reader=reader, case=case, truth=case % 2, rating=rating)
 
 
+def new_folder():
+    return Path(tempfile.mkdtemp(dir=FOLDER.name))
+
+
 def saved(name, values):
     """The path of a new file of an array, or of a table of columns by name."""
-    path = Path(FOLDER.name) / name
+    path = new_folder() / name
     if path.suffix == ".npy":
         np.save(path, values)
     else:

@@ -1,6 +1,7 @@
 """ROC analysis, information and the discriminant method. Sizes count cases or images."""
 
 import numpy as np
+from sklearn import metrics
 
 from jaxiq import design, information, objects, roc, systems
 
@@ -13,10 +14,15 @@ def scores(count):
     return RNG.normal(size=count), RNG.normal(1, size=count)
 
 
+def by_sklearn(function, both, **options):
+    truth, ratings = np.repeat([0, 1], len(both[0])), np.concatenate(both)
+    return lambda: function(truth, ratings, **options)
+
+
 @job(7, 50_003)
 def auc(count):
     both = scores(count)
-    return lambda: roc.auc(*both)
+    return lambda: roc.auc(*both), by_sklearn(metrics.roc_auc_score, both)
 
 
 @job(7, 50_003)
@@ -28,13 +34,13 @@ def auc_difference(count):
 @job(7, 50_003)
 def partial_auc(count):
     both = scores(count)
-    return lambda: roc.partial_auc(*both, 0.2)
+    return lambda: roc.partial_auc(*both, 0.2), by_sklearn(metrics.roc_auc_score, both, max_fpr=0.2)
 
 
 @job(7, 50_003)
 def roc_curve(count):
     both = scores(count)
-    return lambda: roc.roc_curve(*both)
+    return lambda: roc.roc_curve(*both), by_sklearn(metrics.roc_curve, both)
 
 
 @job(7, 503)
