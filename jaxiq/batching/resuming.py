@@ -27,6 +27,11 @@ from .storage import pack, unpack, write_atomically
 FORMAT_VERSION = 1
 
 
+def _decisive(name: str, value: Any) -> str:
+    """A setting as it is compared. The last part of jaxiq's version moves no simulated result."""
+    return ".".join(str(value).split(".")[:2]) if name == "the jaxiq version" else str(value)
+
+
 @dataclass
 class _Run:
     folder: Path
@@ -54,7 +59,7 @@ class _Run:
         changes = [
             f"{name} was {saved.get(name)} and is {self.settings.get(name)}"
             for name in saved | self.settings
-            if str(saved.get(name)) != str(self.settings.get(name))
+            if _decisive(name, saved.get(name)) != _decisive(name, self.settings.get(name))
         ]
         if changes:
             raise self.refusal(f"with other settings ({'; '.join(changes[:4])})")
@@ -219,4 +224,5 @@ class Tally:
 
     def results(self) -> list[np.ndarray]:
         """The batches' results, joined or added up."""
-        return self._join([arrays for _, arrays in self._parts])
+        parts = [arrays for _, arrays in self._parts]
+        return parts[0] if len(parts) == 1 else self._join(parts)

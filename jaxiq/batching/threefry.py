@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 from jaxtyping import Array, PRNGKeyArray
 
 _TURNS = np.array([[13, 15, 26, 6], [17, 29, 16, 24]], np.uint32)
@@ -55,3 +56,10 @@ def random_bits(key: PRNGKeyArray, shape: tuple[int, ...], first: Any = 0) -> Ar
         return jax.random.bits(key, shape, jnp.uint32)
     places = first + jnp.arange(math.prod(shape), dtype=jnp.uint32)
     return jnp.bitwise_xor(*threefry(jax.random.key_data(key), np.uint32(0), places)).reshape(shape)
+
+
+def random_normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """What `jax.random.normal` gives, to rounding."""
+    if jnp.result_type(float) != np.float32:
+        return jax.random.normal(key, shape)
+    return ndtri((random_bits(key, shape) >> 9).astype(float) * 2.0**-23 + 2.0**-25)

@@ -11,18 +11,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.fft
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from scipy.special import chdtri, stdtrit
 
 from ..arrays import divide
 from ..records import Estimate, InputError
-from .backend import finite_arrays, group_sums, spacings
+from .backend import finite_arrays, spacings
 from .metrics import NoiseMetrics, check_region, roughness
 from .spectra import Spectrum
 
 # With fewer images than this, the spread between images says too little about the error.
 _FEWEST_FOR_JACKKNIFE = 8
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**16
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,15 @@ def measured_noise_metrics(
     )
 
 
+def _halved(ring: np.ndarray) -> tuple[np.ndarray, csr_array]:
+    """Each centred frequency's place in a flat `rfftn`, and the matrix that sums that by ring."""
+    index = np.ix_(*(np.arange(n) - n // 2 for n in ring.shape))
+    half = *ring.shape[:-1], ring.shape[-1] // 2 + 1
+    side = np.where(index[-1] < 0, -1, 1)
+    places = np.ravel_multi_index([side * along for along in index], half, "wrap")
+    return places, csr_array((np.ones(ring.size), (ring.ravel(), places.ravel())))
+
+
 def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
     """The noise power spectrum of repeated images of one object. Two are enough.
 
@@ -163,15 +174,19 @@ def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
     grid = Spectrum(np.zeros(mean.shape), spacing)
     frequency, ring = grid.rings()
     sizes = np.bincount(ring.ravel())[: len(frequency)]
-    total, squares, profiles = np.zeros(mean.shape), np.zeros(mean.shape), []
+    # A real image's power is even, so half of its transform is enough.
+    places, to_rings = _halved(ring)
+    total, squares, profiles = np.zeros(places.max() + 1), np.zeros(mean.shape), []
     for chunk in _chunks(stack):
         noise = chunk - mean
-        transform = np.fft.fftshift(np.fft.fftn(noise, axes=grid.axes), grid.axes)
-        power = np.abs(transform) ** 2 * (math.prod(spacing) / mean.size)
+        if count < _FEWEST_FOR_JACKKNIFE:
+            squares += (noise**2).sum(0)
+        transform = np.asarray(scipy.fft.rfftn(noise, axes=grid.axes)).reshape(len(chunk), -1)
+        power = np.real(transform) ** 2 + np.imag(transform) ** 2
         total += power.sum(0)
-        squares += (noise**2).sum(0)
-        profiles.append(group_sums(power, ring)[:, : len(sizes)] / sizes)
-    profiles = np.concatenate(profiles)
+        profiles.append((to_rings @ power.T).T[:, : len(sizes)])
+    unit = math.prod(spacing) / mean.size
+    total, profiles = unit * total[places], np.concatenate(profiles) * (unit / sizes)
     if count >= _FEWEST_FOR_JACKKNIFE:
         radial = _jackknife(profiles)
     else:

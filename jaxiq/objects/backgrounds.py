@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ..arrays import known
+from ..batching.threefry import random_normal
 from ..checks import parameter, require
 from ..records import InputError
 from .normal import normal_density, normal_shares
@@ -221,7 +222,7 @@ class GaussianField(Background):
         )
 
     def sample(self, key: PRNGKeyArray) -> PixelSource:
-        change = self.fluctuation(jax.random.normal(key, self.noise_shape))
+        change = self.fluctuation(random_normal(key, self.noise_shape))
         return PixelSource(self.level + change.values, self.pixel_mm)
 
     def mean(self) -> PixelSource:

@@ -14,6 +14,7 @@ from ..batching.fusion import apart
 
 # Keeps an unblurred edge, and its gradient, finite.
 LEAST_SIGMA_MM = 1e-7
+_VECTOR = 16
 
 
 def normal_density(offset: ArrayLike, variance: ArrayLike) -> Array:
@@ -29,6 +30,7 @@ def _scaled_tail() -> list[float]:
 
 
 @jax.custom_jvp
+@jax.jit
 def _single_erfc(z: Array) -> Array:
     """erfc of float32 values of at least 0, as accurate as XLA's in half the operations."""
     t = 2 / (2 + z)
@@ -43,8 +45,10 @@ def _side(edges: Array) -> Array:
     return jnp.where(edges > 0, 1.0, -1.0)
 
 
-def _standardized(edges: Array, variance: ArrayLike) -> Array:
-    return _side(edges) * edges / jnp.sqrt(2 * (variance + LEAST_SIGMA_MM**2))
+def _tails(edges: Array, variance: ArrayLike) -> Array:
+    """Twice the mass beyond each edge, with the edge's sign."""
+    z = _side(edges) * edges / jnp.sqrt(2 * (variance + LEAST_SIGMA_MM**2))
+    return _side(edges) * (_single_erfc if z.dtype == np.float32 else erfc)(z)
 
 
 def _between(edges: Array, tails: Array, axis: int) -> Array:
@@ -53,22 +57,19 @@ def _between(edges: Array, tails: Array, axis: int) -> Array:
 
 def normal_shares(edges: Array, variance: ArrayLike) -> Array:
     """A centred normal law's mass between rising edges (last axis), accurate in both tails."""
-    tails = _side(edges) * erfc(_standardized(edges, variance))
     # The barrier keeps XLA from computing each tail for both of its intervals.
-    return _between(edges, jax.lax.optimization_barrier(tails), -1)
+    return _between(edges, jax.lax.optimization_barrier(_tails(edges, variance)), -1)
 
 
+@jax.jit
 def shares_about(
     centres: Float[Array, " n"], edges: Float[Array, " edges"], variance: ArrayLike
 ) -> Float[Array, "intervals n"]:
-    """`normal_shares` about many centres, which lie last so that every loop is vectorized."""
-
-    def tails(centres: Array) -> Array:
-        offsets = edges[:, None] - centres
-        z = _standardized(offsets, variance)
-        return _side(offsets) * (_single_erfc if z.dtype == np.float32 else erfc)(z)
-
-    return _between(edges[:, None] - centres, apart(tails, centres), 0)
+    """`normal_shares` about each centre. Many lie last, so that every loop is vectorized."""
+    if len(centres) < _VECTOR:
+        return normal_shares(edges - centres[:, None], jnp.asarray(variance)[..., None]).T
+    tails = apart(lambda centres: _tails(edges[:, None] - centres, variance), centres)
+    return _between(edges[:, None] - centres, tails, 0)
 
 
 def to_normal(uniforms: Array) -> Array:

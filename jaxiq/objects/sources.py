@@ -174,10 +174,9 @@ class GaussianSource(Source):
         return _product(rows.T * self.rate_per_s, columns)
 
     def within(self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
-        variance = self._variance(blur_variance)
-        rows = normal_shares(self._offsets(1, y_edges_mm), variance)
-        columns = normal_shares(self._offsets(0, x_edges_mm), variance)
-        return _product(rows.T * self.rate_per_s, columns)
+        variance, (x, y) = self.sigma_mm**2 + blur_variance, self.centre_mm.T
+        rows, columns = shares_about(y, y_edges_mm, variance), shares_about(x, x_edges_mm, variance)
+        return _product(rows * self.rate_per_s, columns.T)
 
     def map_strengths(self, function: Callable[[Array], Array]) -> Source:
         return eqx.tree_at(lambda source: source.rate_per_s, self, function(self.rate_per_s))

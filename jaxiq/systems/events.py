@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..arrays import aligned, on_device
 from ..records import InputError
 
 MOST_EVENTS = 2**30
@@ -63,11 +65,13 @@ class EventList(eqx.Module):
         return (self[index] for index in range(len(self.count)))
 
 
-def padded(tables: Sequence[np.ndarray], preset_counts: bool) -> EventList:
-    """A batch of lists from (events, attributes) arrays."""
+def padded(tables: Sequence[np.ndarray], preset_counts: bool, batch: bool = True) -> EventList:
+    """A batch of lists from (events, attributes) arrays, or the one list alone."""
     counts = [len(table) for table in tables]
     shape = len(tables), capacity_for(max(counts)), tables[0].shape[1]
-    attributes = np.zeros(shape, jnp.result_type(float))
+    attributes = aligned(shape, jnp.result_type(float))
     for rows, table in zip(attributes, tables, strict=True):
-        rows[: len(table)] = table
-    return EventList(jnp.asarray(attributes), jnp.asarray(counts), preset_counts)
+        rows[: len(table)], rows[len(table) :] = table, 0
+    if not batch:
+        attributes, counts = attributes[0], counts[0]
+    return EventList(jax.device_put(attributes), on_device(counts, int), preset_counts)

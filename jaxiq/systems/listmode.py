@@ -167,7 +167,7 @@ class ListModeSystem(eqx.Module):
         if batch:
             tables = [self._checked(item, f" of list {index}") for index, item in enumerate(data)]
             return padded(tables, preset_counts)
-        return padded([self._checked(data, "")], preset_counts)[0]
+        return padded([self._checked(data, "")], preset_counts, batch=False)
 
     def _wrong_shape(self, shape: tuple[int, ...]) -> InputError:
         return InputError(

@@ -93,3 +93,24 @@ def test_a_function_may_enclose_what_is_differentiated(monkeypatch):
 
     assert jax.grad(total)(1.0) == 66
     np.testing.assert_array_equal(jax.vmap(total)(jnp.arange(2.0)), [0, 66])
+
+
+@pytest.mark.parametrize("failing", [0, 1, 7])
+def test_a_failure_on_any_core_is_raised_and_stops_the_others(monkeypatch, failing):
+    monkeypatch.setattr(lanes, "cores", lambda: 3)
+    taken = []
+
+    def take(number, result):
+        if number == failing:
+            raise KeyboardInterrupt
+        taken.append(result["sum"].item())
+
+    with pytest.raises(KeyboardInterrupt):
+        lanes.Program(sums, (2,)).deal(100_000, lambda _: (np.ones(3, "f"),), take)
+    assert len(taken) < 50_000
+
+
+def test_a_busy_lane_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(lanes, "cores", lambda: 2)
+    nested = lanes.on_lane(1, lambda: across_cores(sums, (2,), np.ones((9, 3), "f"), 1, 2))
+    np.testing.assert_array_equal(nested.result(60)["sum"], [6] * 9)

@@ -3,6 +3,7 @@ import io
 import os
 import sys
 import time
+from importlib import metadata
 
 import jax
 import numpy as np
@@ -213,3 +214,19 @@ def test_hosts_are_checked_before_any_is_called(hosts, monkeypatch):
     monkeypatch.setattr(jax.distributed, "initialize", None)
     with pytest.raises(InputError, match=r"HOST:PORT|srun"):
         join_hosts(hosts)
+
+
+def test_progress_outlasts_a_patch_release_and_no_other(tmp_path, monkeypatch, expected):
+    def installed(jaxiq):
+        monkeypatch.setattr(metadata, "version", {"jaxiq": jaxiq, "jax": "1.0.0"}.get)
+
+    installed("0.2.0")
+    stop_at(9, tmp_path)
+    installed("0.3.0")
+    with pytest.raises(InputError, match="jaxiq version"), saving_progress(tmp_path):
+        pass
+    installed("0.2.1")
+    finish = Finish()
+    with saving_progress(tmp_path):
+        np.testing.assert_allclose(run(finish), expected, rtol=1e-6)
+    assert finish.seen == list(range(8, 23))

@@ -65,6 +65,10 @@ def test_nps_integrates_to_the_variance(shape, spacing):
     nps = measured_nps(images, spacing)
     assert nps.spectrum.integral() == pytest.approx(images.var(0, ddof=1).mean())
     np.testing.assert_allclose(nps.radial.value, nps.spectrum.radial()[1])
+    axes = nps.spectrum.axes
+    power = (abs(np.fft.fftn(images - images.mean(0), axes=axes)) ** 2).sum(0) / 4
+    volume = np.prod(np.broadcast_to(spacing, len(shape)))
+    np.testing.assert_allclose(nps.spectrum.values, np.fft.fftshift(power) * volume / power.size)
 
 
 @pytest.mark.parametrize("count", [2, 10])

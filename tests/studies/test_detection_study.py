@@ -223,3 +223,9 @@ def test_the_default_interval_is_as_tight_as_with_100_times_the_realizations():
             gain = (2 + snr.value**2 / 4) / 200 / snr.standard_error**2
             print(name, observer, f"{gain.min():.0f} to {gain.max():.0f}")
             assert gain.min() > 100
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_a_flag_is_not_taken_for_a_search_radius(small_task, flag):
+    with pytest.raises(InputError, match="radius in mm or a mask"):
+        study(small_task(8000), MLEM, search=flag)

@@ -36,6 +36,11 @@ def test_no_widths_give_no_images():
     assert jax.vmap(lambda width: scanner(width).blur(IMAGES[0], (2, 2)))(jnp.zeros(0)).size == 0
 
 
+def test_an_empty_stack_gives_an_empty_stack():
+    pet = scanner(3.0)
+    assert pet.adjoint(pet.forward(IMAGES[:0])).shape == (0, 8, 9)
+
+
 def sharded_gradients():
     """Run on two devices. Either operand may be the one that differs between them."""
     mesh, widths = jax.make_mesh((2,), ("d",), (AxisType.Auto,)), np.float32([1, 3])
@@ -61,6 +66,10 @@ def sharded_gradients():
         out_specs=P("d"),
     )
     np.testing.assert_array_equal(jax.jit(draw)(keys)[1], poisson_counts(keys[1], means))
+
+    spread = pet.forward(jax.device_put(IMAGES, NamedSharding(mesh, P("d"))))
+    assert len(spread.devices()) == 2
+    np.testing.assert_allclose(spread, pet.forward(IMAGES), 1e-5)
 
     explicit = NamedSharding(jax.make_mesh((2,), ("d",), (AxisType.Explicit,)), P("d"))
     blurred = BLUR(jax.device_put(IMAGES, explicit), (2.0, 2.0))
