@@ -6,9 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from .varying import varying_as
+
+
+def _zeros_like(like: jax.ShapeDtypeStruct) -> Array:
+    sharding = like.sharding if any(getattr(like.sharding, "spec", ())) else None
+    return varying_as(jnp.zeros(like.shape, like.dtype, out_sharding=sharding), like)
 
 
 def apart(function: Callable, *operands: PyTree) -> PyTree:
@@ -19,7 +24,7 @@ def apart(function: Callable, *operands: PyTree) -> PyTree:
 
     def unused(*operands: PyTree) -> PyTree:
         like = jax.eval_shape(function, *operands)
-        return jax.tree.map(lambda one: varying_as(jnp.zeros(one.shape, one.dtype), one), like)
+        return jax.tree.map(_zeros_like, like)
 
     def on_cpu(*operands: PyTree) -> PyTree:
         # The compiler cannot see that the condition holds, and so keeps the branch whole.

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ..arrays import aligned, as_argument, as_floats, is_traced
+from ..records import InputError
 from .lanes import Program, even_width, lanes, runs_now
 
 
@@ -22,9 +23,11 @@ def across_cores(
     most `widest` cases at a time. So is the batch of a `vmap` that is not under `jit`. A single
     case runs on one core if it is `small`, and a sharded batch stays on its devices.
     """
+    if np.ma.is_masked(batch):
+        raise InputError("The array has masked values. Give them a value with `filled`.")
     batch = batch if isinstance(batch, np.ndarray) else as_floats(batch)
     program = Program(function, operands, small)
-    if _is_plainly_mapped(operands, batch):
+    if _is_plainly_mapped(program, batch):
 
         def on_stack(size: int, batched: Any, stack: Array) -> tuple[PyTree, PyTree]:
             results = across_cores(function, operands, stack, rank, widest, small)
@@ -34,27 +37,28 @@ def across_cores(
         mappable.def_vmap(on_stack)
         return mappable(batch)
     leading = batch.shape[: max(batch.ndim - rank, 0)]
-    if math.prod(leading) < 2 or not runs_now() or is_placed(batch):
+    if math.prod(leading) < 2 or not runs_now() or is_placed(operands, batch):
         return program(as_argument(batch))
     cases = np.asarray(batch).reshape(-1, *batch.shape[len(leading) :])
     results = in_batches(function, operands, cases, max(widest, 1))
     return jax.tree.map(lambda a: jax.device_put(a.reshape(*leading, *a.shape[1:])), results)
 
 
-def is_placed(batch: Any) -> bool:
-    """Whether the caller chose the batch's devices, and these are not the default one."""
-    return isinstance(batch, jax.Array) and batch.devices() != {jax.local_devices()[0]}
+def is_placed(*values: PyTree) -> bool:
+    """Whether any of these known arrays lies on another device than the default one."""
+    arrays = (leaf for leaf in jax.tree.leaves(values) if isinstance(leaf, jax.Array))
+    return jax.device_count() > 1 and any(a.devices() != {jax.local_devices()[0]} for a in arrays)
 
 
-def _is_plainly_mapped(operands: tuple, batch: Any) -> bool:
-    """Whether `vmap` follows the batch, and nothing else follows it or the operands."""
+def _is_plainly_mapped(program: Program, batch: Any) -> bool:
+    """Whether `vmap` follows the batch, and nothing else follows it or what the program uses."""
     values = batch
     while hasattr(values, "batch_dim"):
         values = values.val
-    # A function may hide a tracer, and under `jit` even a constant is traced.
-    if values is batch or any(map(callable, jax.tree.leaves(operands))):
+    # Under `jit` even a constant is traced, and a function or a class may hide a tracer.
+    if values is batch or is_traced(values, jax.device_put(np.int32(0))):
         return False
-    return not is_traced(values, operands, jax.device_put(np.int32(0)))
+    return not is_traced(jax.make_jaxpr(lambda case: program(case))(batch).consts)
 
 
 def in_batches(

@@ -4,6 +4,7 @@ On a CPU, JAX runs the hash's rounds as a loop, which takes four times as long a
 compile. The operators here serve NumPy and JAX alike.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -58,6 +59,7 @@ def random_bits(key: PRNGKeyArray, shape: tuple[int, ...], first: Any = 0) -> Ar
     return jnp.bitwise_xor(*threefry(jax.random.key_data(key), np.uint32(0), places)).reshape(shape)
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def random_normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     """What `jax.random.normal` gives, to rounding."""
     if jnp.result_type(float) != np.float32:

@@ -50,17 +50,19 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
     """
     try:
         with path.open(encoding="utf-8-sig") as file:
-            start = "".join(islice(file, _FIRST_LINES))
-        head = table_from_sheet(split_text(start, str(path)), columns)
-        chosen = [head.columns.index(head.require(name)) for name in columns]
-        values = np.loadtxt(
-            path, float, None, ",", skiprows=head.rows[0] - 1, ndmin=2, encoding="utf-8-sig"
-        )
+            sheet = split_text("".join(islice(file, _FIRST_LINES)), str(path))
+            head = table_from_sheet(sheet, columns)
+            chosen = [head.columns.index(head.require(name)) for name in columns]
+            file.seek(0)
+            values = np.loadtxt(file, float, None, ",", skiprows=head.rows[0] - 1, ndmin=2)
     except (InputError, ValueError):
         return None
     check_cells(str(path), values.size)
-    plain = head.separator == "," and values.shape[1] == len(head.columns)
-    return values.take(chosen, 1) if plain and np.isfinite(values).all() else None
+    rows = zip(sheet.numbers, sheet.rows, strict=True)
+    header = next(row for number, row in rows if number not in head.skipped)
+    named = np.flatnonzero([cell.strip() for cell in header])
+    plain = head.separator == "," and values.shape[1] == named[-1] + 1
+    return values.take(named[chosen], 1) if plain and np.isfinite(values).all() else None
 
 
 def _from_numpy(path: Path, columns: list[str]) -> np.ndarray:

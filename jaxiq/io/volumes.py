@@ -90,11 +90,15 @@ def _read_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[np.nda
     with _open(path) as file:
         header = file.read(348)
     order = "<" if header[0] else ">"
-    stored = path.with_name(re.sub(r"\.hdr(\.gz)?$", r".img\1", path.name))
+    ending = ".IMG" if ".HDR" in path.suffixes else ".img"
+    stored = path.with_name(re.sub(r"(?i)\.hdr(?=(\.gz)?$)", ending, path.name))
     if not stored.exists():
         raise InputError(f"{stored}, which holds the values of {path}, does not exist.")
     start = int(float(reader.GetMetaData("vox_offset")))
-    needed = start + math.prod(shape) * int(reader.GetMetaData("bitpix")) // 8
+    size = math.prod(shape) * int(reader.GetMetaData("bitpix")) // 8
+    # A negative offset says that the values end with the file.
+    start = max(stored.stat().st_size - size, 0) if start < 0 else start
+    needed = start + size
     content = np.empty(needed + 1, np.uint8)
     with _open(stored) as file:
         check_length(file.readinto(content), needed, stored)

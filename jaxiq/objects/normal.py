@@ -32,7 +32,7 @@ def _scaled_tail() -> list[float]:
 @jax.custom_jvp
 @jax.jit
 def _single_erfc(z: Array) -> Array:
-    """erfc of float32 values of at least 0, as accurate as XLA's in half the operations."""
+    """erfc of float32 values of at least 0, to 4e-7 near 0, in half the operations of XLA's."""
     t = 2 / (2 + z)
     series = functools.reduce(lambda total, term: total * (2 * t - 1) + term, _scaled_tail()[::-1])
     return jnp.exp(-z * z) * t * series
@@ -45,10 +45,10 @@ def _side(edges: Array) -> Array:
     return jnp.where(edges > 0, 1.0, -1.0)
 
 
-def _tails(edges: Array, variance: ArrayLike) -> Array:
+def _tails(edges: Array, variance: ArrayLike, quick: bool = False) -> Array:
     """Twice the mass beyond each edge, with the edge's sign."""
     z = _side(edges) * edges / jnp.sqrt(2 * (variance + LEAST_SIGMA_MM**2))
-    return _side(edges) * (_single_erfc if z.dtype == np.float32 else erfc)(z)
+    return _side(edges) * (_single_erfc if quick and z.dtype == np.float32 else erfc)(z)
 
 
 def _between(edges: Array, tails: Array, axis: int) -> Array:
@@ -65,11 +65,17 @@ def normal_shares(edges: Array, variance: ArrayLike) -> Array:
 def shares_about(
     centres: Float[Array, " n"], edges: Float[Array, " edges"], variance: ArrayLike
 ) -> Float[Array, "intervals n"]:
-    """`normal_shares` about each centre. Many lie last, so that every loop is vectorized."""
+    """`normal_shares(edges - centres[:, None], variance).T`, faster for many centres.
+
+    These lie last, so that every loop is vectorized.
+    """
     if len(centres) < _VECTOR:
-        return normal_shares(edges - centres[:, None], jnp.asarray(variance)[..., None]).T
-    tails = apart(lambda centres: _tails(edges[:, None] - centres, variance), centres)
-    return _between(edges[:, None] - centres, tails, 0)
+        return normal_shares(edges - centres[:, None], variance).T
+
+    def tails(centres: Array) -> Array:
+        return _tails(edges[:, None] - centres, jnp.atleast_2d(variance).T, quick=True)
+
+    return _between(edges[:, None] - centres, apart(tails, centres), 0)
 
 
 def to_normal(uniforms: Array) -> Array:

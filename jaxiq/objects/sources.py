@@ -174,7 +174,7 @@ class GaussianSource(Source):
         return _product(rows.T * self.rate_per_s, columns)
 
     def within(self, y_edges_mm: Array, x_edges_mm: Array, blur_variance: ArrayLike = 0.0) -> Array:
-        variance, (x, y) = self.sigma_mm**2 + blur_variance, self.centre_mm.T
+        variance, (x, y) = self._variance(blur_variance), self.centre_mm.T
         rows, columns = shares_about(y, y_edges_mm, variance), shares_about(x, x_edges_mm, variance)
         return _product(rows * self.rate_per_s, columns.T)
 

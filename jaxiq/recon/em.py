@@ -19,7 +19,15 @@ from ..batching.stacks import across_cores
 from ..checks import check_finite, whole_number
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
-from ..systems.base import Subsets, System, Tomograph, cases_at_once, over_batch, split_views
+from ..systems.base import (
+    Subsets,
+    System,
+    Tomograph,
+    cases_at_once,
+    check_ending,
+    over_batch,
+    split_views,
+)
 from ..systems.blur import GaussianBlur
 from ..systems.layout import times
 from ..systems.planes import with_short_blurs
@@ -110,6 +118,7 @@ class EM(eqx.Module):
     def _over(self, function: Callable, operands: tuple, data: ArrayLike) -> Any:
         system = self.model.system
         check_finite("Counts", data)
+        check_ending(data, system.data_shape, "data")
         return across_cores(
             function, operands, data, len(system.data_shape), cases_at_once(system), self._is_small
         )

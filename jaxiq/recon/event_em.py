@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 from ..arrays import namespace
 from ..batching.devices import device_memory
 from ..batching.lanes import Program, lanes, runs_now
-from ..batching.stacks import across_cores
+from ..batching.stacks import across_cores, is_placed
 from ..checks import whole_number
 from ..objects.sources import PixelSource
 from ..records import InputError
@@ -24,7 +24,7 @@ from .update import em_update, reciprocal
 # Of the device's memory, the share that the events' weights may take.
 _WEIGHTS_SHARE = 1 / 8
 # Past this many events times the grid's rows and columns, the weights outgrow a CPU's cache.
-_CACHED = 2**21
+_CACHED = 5_000_000
 _LISTS_AT_ONCE = 64
 
 
@@ -108,13 +108,20 @@ def list_mode_mlem(
     grid = PixelSource(zeros, pixel_mm, sigma_mm)
     system.response(grid)  # Raises if the system cannot see such pixels.
     events, iterations = system.events(events), whole_number("iterations", iterations)
-    xp, capacity = namespace(events), events.attributes.shape[-2]
+    now = runs_now() and not is_placed(system, events)
+    xp, capacity = np if now else jnp, events.attributes.shape[-2]
     real = xp.arange(capacity) < xp.asarray(events.count)[..., None]
     rows = xp.concatenate([xp.asarray(events.attributes), real[..., None]], axis=-1)
-    if rows.ndim == 2 and runs_now() and lanes() > 1 and capacity * sum(shape) > _CACHED:
-        return _filled(grid, _shared_out(system, grid, iterations, rows))
+    if now and lanes() > 1 and rows.size and capacity * sum(zeros.shape) > _CACHED:
+        lists = rows.reshape(-1, *rows.shape[-2:])
+        sources = [_filled(grid, _shared_out(system, grid, iterations, one)) for one in lists]
+        return jax.tree.map(lambda *parts: _stacked(parts, rows.shape[:-2]), *sources)
     operands = system, grid, iterations
     return across_cores(_reconstruct, operands, rows, 2, _LISTS_AT_ONCE, small=capacity <= 2048)
+
+
+def _stacked(parts: tuple, batch: tuple[int, ...]) -> Array:
+    return jax.device_put(np.reshape(np.stack(parts), batch + parts[0].shape))
 
 
 @eqx.filter_jit
@@ -131,12 +138,14 @@ def _reconstruct(
 ) -> PixelSource:
     """Whole lists in turn. A list's weights are computed once if they fit in memory."""
     unit, sensitivity = _start(system, grid)
+    # Each core may hold a list of a batch.
+    room = _WEIGHTS_SHARE * device_memory() / (lanes() if rows.ndim > 2 else 1)
 
     def one(rows: Array) -> PixelSource:
         if rows.ndim > 2:
             return jax.lax.map(one, rows)
         weights = jax.eval_shape(lambda: jax.tree.leaves(_linearized(system, grid, rows)))
-        if sum(a.size * a.dtype.itemsize for a in weights) <= _WEIGHTS_SHARE * device_memory():
+        if sum(a.size * a.dtype.itemsize for a in weights) <= room:
             update = _updater(system, grid, rows)
         else:
             chunks = _chunks(rows, system.events_at_once(grid))[0]
@@ -150,9 +159,7 @@ def _reconstruct(
     return one(rows)
 
 
-def _shared_out(
-    system: ListModeSystem, grid: PixelSource, iterations: int, rows: np.ndarray
-) -> Array:
+def _shared_out(system: ListModeSystem, grid: PixelSource, iterations: int, rows: Any) -> Any:
     """One long list, with a share of its chunks on each core."""
     program = Program(_summed_update, (system, grid), one_core=True)
     shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 2), lanes())))
@@ -163,4 +170,4 @@ def _shared_out(
         calls = [(share, image, sensitivity) for share in shares]
         program.deal(len(calls), calls.__getitem__, parts.__setitem__)
         image = parts.sum(0)
-    return jax.device_put(image)
+    return image

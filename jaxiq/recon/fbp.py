@@ -15,7 +15,7 @@ from ..batching.stacks import across_cores
 from ..checks import parameter
 from ..records import InputError
 from ..systems.acquisition import Acquisition, as_acquisition
-from ..systems.base import Tomograph, over_batch
+from ..systems.base import Tomograph, check_ending, over_batch
 from ..systems.pet import PET2D
 from .update import reciprocal
 
@@ -156,6 +156,7 @@ class FBP(eqx.Module):
         return self.geometry.backproject(views) * self.image_gain
 
     def __call__(self, data: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
+        check_ending(data, self.data_shape, "data")
         widest = _batch_size(2**20, self.geometry.shape)
         return across_cores(FBP._over_batch, (self,), data, len(self.data_shape), widest)
 
@@ -164,7 +165,7 @@ class FBP(eqx.Module):
         leading = data.shape[: data.ndim - len(self.data_shape)]
         count = math.prod(leading)
         size = _batch_size(count, shape)
-        if count <= size or data.shape[len(leading) :] != self.data_shape:
+        if count <= size:
             return over_batch(self._reconstruct, data, self.data_shape, "data")
         flat = data.reshape(count, *self.data_shape)
 

@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,9 +12,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from ..arrays import as_floats
-from ..batching.lanes import WIDEST_LANE
+from ..batching.lanes import WIDEST_LANE, widest_filled
 from ..batching.stacks import across_cores
 from ..records import InputError
+
+_WORTH_A_CALL = 2**18
 
 
 def over_batch(
@@ -21,12 +24,17 @@ def over_batch(
 ) -> Any:
     """Apply a function of one array of this shape over any leading axes of `value`."""
     array = as_floats(value)
-    leading = array.ndim - len(shape)
-    if leading < 0 or array.shape[leading:] != tuple(shape):
-        raise InputError(f"The {name} must have the shape {shape}; got {array.shape}.")
-    for _ in range(leading):
+    check_ending(array, shape, name)
+    for _ in range(array.ndim - len(shape)):
         function = jax.vmap(function)
     return function(array)
+
+
+def check_ending(value: Any, shape: tuple[int, ...], name: str) -> None:
+    """Refuse an array whose last axes are not this shape."""
+    given = value.shape if hasattr(value, "shape") else as_floats(value).shape
+    if given[max(len(given) - len(shape), 0) :] != tuple(shape):
+        raise InputError(f"The {name} must have the shape {shape}; got {given}.")
 
 
 class System(eqx.Module):
@@ -56,11 +64,13 @@ class System(eqx.Module):
 
     def forward(self, image: ArrayLike) -> Array:
         """Images (..., *shape) to data (..., *data_shape)."""
-        return across_cores(_forward, (self,), image, len(self.shape), cases_at_once(self))
+        check_ending(image, self.shape, "image")
+        return across_cores(_forward, (self,), image, len(self.shape), _at_once(self))
 
     def adjoint(self, data: ArrayLike) -> Array:
         """Data (..., *data_shape) to images (..., *shape), by the exact transpose."""
-        return across_cores(_adjoint, (self,), data, len(self.data_shape), cases_at_once(self))
+        check_ending(data, shape := self.data_shape, "data")
+        return across_cores(_adjoint, (self,), data, len(shape), _at_once(self))
 
 
 def _forward(system: System, images: Array) -> Array:
@@ -74,6 +84,11 @@ def _adjoint(system: System, data: Array) -> Array:
 def cases_at_once(system: System) -> int:
     """How many images a core should project at once. A volume's slices already fill its vectors."""
     return 1 if len(system.shape) > 2 else WIDEST_LANE
+
+
+def _at_once(system: System) -> int:
+    """For one projection, small images go many together, to be worth a call."""
+    return max(cases_at_once(system), widest_filled(_WORTH_A_CALL // math.prod(system.shape)))
 
 
 class Subsets(eqx.Module):

@@ -98,7 +98,8 @@ def _draw_from(key: PRNGKeyArray, mean: Array, first: Any = 0) -> Array:
 
 
 def _draw(key: PRNGKeyArray, mean: Array) -> Array:
-    if mean.size < 2 * _ROW or max(mean.shape) < mean.size > _FEW or not is_plain(key):
+    sharded = any(jax.typeof(mean).sharding.spec)
+    if mean.size < 2 * _ROW or max(mean.shape) < mean.size > _FEW or sharded or not is_plain(key):
         return _draw_from(key, mean)
     # XLA vectorizes neither the end of a short row nor one axis that threads share unevenly.
     rows = jnp.pad(mean.ravel(), (0, -mean.size % _ROW)).reshape(-1, _ROW)
@@ -119,7 +120,7 @@ def poisson_counts(key: PRNGKeyArray, mean: ArrayLike) -> Array:
     """
     check_finite("A Poisson mean", mean)
     rates = mean if isinstance(mean, np.ndarray | jax.Array) else as_floats(mean)
-    if _FEW < rates.size < 2**32 and runs_now() and is_plain(key) and not is_placed(rates):
+    if _FEW < rates.size < 2**32 and runs_now() and is_plain(key) and not is_placed(key, rates):
         counts = in_batches(_draw_from, (key,), np.asarray(rates).ravel(), _AT_ONCE, numbered=True)
         return jax.device_put(counts.reshape(rates.shape))
     return Program(_draw, (), one_core=rates.size <= _FEW)(key, as_argument(rates))

@@ -80,3 +80,10 @@ def test_the_end_of_a_long_table_is_read_as_carefully_as_its_start(tmp_path, end
     else:
         expected = values[:, [2, 1]].tolist() + [[2, 1]] * outcome
         np.testing.assert_array_equal(read_events(path, NAMES), expected)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+@pytest.mark.parametrize("header", [",x_mm,y_mm", ",x_mm,y_mm,note", ",x_mm,y_mm,"])
+def test_a_column_with_no_name_shifts_no_other(tmp_path, name, header):
+    (tmp_path / name).write_text(f"{header}\n0,1.5,-2.25\n1,0,14\n2,-3,0.5\n")
+    np.testing.assert_array_equal(read_events(tmp_path / name, NAMES), EVENTS)

@@ -322,3 +322,14 @@ def test_nifti_types_scales_and_negative_spacings_are_as_itk_has_them(tmp_path, 
     np.testing.assert_allclose(ours.values, sitk.GetArrayFromImage(theirs), 1e-6, 1e-3)
     assert ours.spacing_mm == theirs.GetSpacing()[::-1]
     np.testing.assert_array_equal(ours.direction.ravel(), theirs.GetDirection())
+
+
+@pytest.mark.parametrize("offset", [0, -1])
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_the_values_of_a_nifti_pair_come_from_its_second_file(tmp_path, case, offset):
+    values = VALUES[:2, :3, :4]
+    header = bytearray(write_itk(tmp_path / "a.hdr", values).read_bytes())
+    struct.pack_into("<f", header, 108, offset)
+    (tmp_path / case("b.hdr")).write_bytes(header)
+    (tmp_path / "a.img").rename(tmp_path / case("b.img"))
+    np.testing.assert_array_equal(read_image(tmp_path / case("b.hdr")).values, values)

@@ -235,6 +235,9 @@ def test_list_mode_mlem_is_the_same_when_the_weights_are_not_kept(monkeypatch, w
         monkeypatch.setattr(event_em, "_CACHED", 0)
         monkeypatch.setattr(event_em, "lanes", lambda: asked.append(True) or 3)
     np.testing.assert_allclose(list_mode_mlem(camera, events, (7, 9), 4.0, 3).values, kept, 1e-4)
+    batch = list_mode_mlem(camera, [np.empty((0, 2)), events.unpadded()], (7, 9), 4.0, 3)
+    np.testing.assert_allclose(batch.values, [0 * kept, kept], 1e-4)
+    assert batch.pixel_mm.shape == (2,)
     assert asked or jax.default_backend() != "cpu"
 
 
@@ -255,3 +258,13 @@ def test_a_pixel_source_is_accurate_far_into_its_tails(count):
     np.testing.assert_allclose(found, exact(1.5), 2e-5)
     expected = (exact(1.5001) - exact(1.4999)) / 2e-4
     np.testing.assert_allclose(slope / found, expected / exact(1.5), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("count", [5, 20])
+def test_each_point_or_gaussian_may_have_a_blur_of_its_own(count):
+    variances, edges = np.linspace(1, 50, count)[:, None], jnp.linspace(-9.5, 9.5, 20)
+    inside = (2 * norm.cdf(9.5 / variances[:, 0] ** 0.5) - 1) ** 2
+    square = PixelSource(np.ones((19, 19)), 1.0)
+    np.testing.assert_allclose(square.at(jnp.zeros((count, 2)), variances), inside, 1e-5)
+    points = GaussianSource(np.ones(count), 1e-3).within(edges, edges, variances)
+    assert points.sum() == near(inside.sum(), rel=1e-5)

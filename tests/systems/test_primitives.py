@@ -12,7 +12,9 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxiq.systems import PET2D, GaussianBlur, poisson_counts
+from jaxiq.objects import PixelSource
+from jaxiq.records import InputError
+from jaxiq.systems import PET2D, GaussianBlur, System, poisson_counts
 
 IMAGES = np.random.default_rng(0).random((2, 8, 9), np.float32)
 BLUR = GaussianBlur(3.0)
@@ -39,6 +41,28 @@ def test_no_widths_give_no_images():
 def test_an_empty_stack_gives_an_empty_stack():
     pet = scanner(3.0)
     assert pet.adjoint(pet.forward(IMAGES[:0])).shape == (0, 8, 9)
+
+
+def test_a_bad_stack_is_refused_as_it_was_given():
+    with pytest.raises(InputError, match=r"got \(7, 300, 9, 8\)"):
+        scanner(3.0).forward(np.ones((7, 300, 9, 8)))
+    with pytest.raises(InputError, match="masked"):
+        scanner(3.0).forward(np.ma.masked_greater(IMAGES, 0.9))
+
+
+def test_a_system_may_enclose_what_is_mapped():
+    def project(gain, image):
+        class Scaling(System):
+            shape: tuple = (8, 9)
+            spacing_mm: tuple = (1.0, 1.0)
+
+            def project(self, image):
+                return gain * image
+
+        return Scaling().forward(image)
+
+    found = jax.vmap(project)(jnp.array([2.0, 3.0]), IMAGES)
+    np.testing.assert_allclose(found, IMAGES * [[[2]], [[3]]], 1e-6)
 
 
 def sharded_gradients():
@@ -74,6 +98,16 @@ def sharded_gradients():
     explicit = NamedSharding(jax.make_mesh((2,), ("d",), (AxisType.Explicit,)), P("d"))
     blurred = BLUR(jax.device_put(IMAGES, explicit), (2.0, 2.0))
     np.testing.assert_allclose(blurred, BLUR(IMAGES, (2.0, 2.0)), 1e-5)
+    means = np.full((6, 100), 3.0, np.float32)
+    counts = poisson_counts(keys[0], jax.device_put(means, explicit))
+    np.testing.assert_array_equal(counts, poisson_counts(keys[0], means))
+    source, points = PixelSource(IMAGES[0], 1.0, 1.0), IMAGES.reshape(-1, 2)
+    with jax.set_mesh(explicit.mesh):
+        density = source.at(jax.device_put(points, explicit))
+    np.testing.assert_allclose(density, source.at(points), 1e-5)
+
+    second = jax.devices()[1]
+    assert jax.device_put(pet, second).forward(IMAGES).devices() == {second}
 
 
 def test_gradients_are_summed_over_devices():
