@@ -156,6 +156,7 @@ class Tally:
         self._run = _RUN.get()
         # Each part is the case at which it stops, and its arrays. A total is one part.
         self._parts: list[tuple[int, list[np.ndarray]]] = []
+        self._whole: list[np.ndarray] | None = None
         self._saved = 0
         self._saved_at = time.monotonic()
         if self._run:
@@ -208,13 +209,26 @@ class Tally:
         combine = functools.partial(functools.reduce, np.add) if self._total else np.concatenate
         return [combine(arrays) for arrays in zip(*parts, strict=True)]
 
+    def _stored(self, parts: list[list[np.ndarray]], cases: int) -> list[np.ndarray]:
+        """The parts joined. While each case has one row, they go straight to their final place."""
+        arrays = list(map(np.asarray, parts[0])) if len(parts) == 1 else self._join(parts)
+        if not self.done and all(np.shape(array)[:1] == (cases,) for array in arrays):
+            self._whole = [np.empty((self._count, *a.shape[1:]), a.dtype) for a in arrays]
+        places = [whole[self.done : self.done + cases] for whole in self._whole or []]
+        if [(a.shape, a.dtype) for a in places] != [(a.shape, a.dtype) for a in arrays]:
+            self._whole = None
+            return self._join([arrays])
+        for place, array in zip(places, arrays, strict=True):
+            place[...] = array
+        return places
+
     def add(self, parts: list[list[np.ndarray]], cases: int) -> None:
         """Take in the next batches' results, which cover `cases` cases, and save if it is time."""
         if self._total:
             earlier = [arrays for _, arrays in self._parts]
             self._parts = [(self.done + cases, self._join(earlier + parts))]
         else:
-            self._parts.append((self.done + cases, self._join(parts)))
+            self._parts.append((self.done + cases, self._stored(parts, cases)))
         if run := self._run:
             now = time.monotonic()
             # In a long run of short loops, each is saved once, just before its last batch.
@@ -224,5 +238,4 @@ class Tally:
 
     def results(self) -> list[np.ndarray]:
         """The batches' results, joined or added up."""
-        parts = [arrays for _, arrays in self._parts]
-        return parts[0] if len(parts) == 1 else self._join(parts)
+        return self._whole or self._join([arrays for _, arrays in self._parts])

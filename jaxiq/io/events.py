@@ -13,7 +13,7 @@ from .numerals import parse_number
 from .sheets import check_cells, is_workbook, read_text, split_text
 from .tables import name_key, read_table, table_from_sheet
 
-_FIRST_LINES = 200
+_FIRST_LINES = 32
 
 
 def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray:

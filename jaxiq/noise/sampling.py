@@ -122,7 +122,8 @@ def measured_noise_metrics(
             f"The region has the shape {mask.shape} of the whole stack. "
             "Give at least two repeated images, along an axis before the region's."
         )
-    values = stack.reshape(*stack.shape[: -mask.ndim], -1) if mask.all() else stack[..., mask]
+    values = stack.reshape(*stack.shape[: -mask.ndim], -1)
+    values = values if mask.all() else values.take(np.flatnonzero(mask), -1)
     count = len(values)
     mean = values.mean(0, dtype=np.float64)
     parts = []

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from ..arrays import namespace
 from ..records import InputError
 
+_CACHED = 2**16
+
 
 def crop_slices(
     shape: tuple[int, ...], centre: ArrayLike, size: ArrayLike = 32
@@ -41,6 +43,12 @@ def display_window(images: Any, organ: Any) -> Any:
         organ: a mask of one image's shape.
     """
     xp = namespace(images, organ)
+    if xp is np and images.ndim > organ.ndim and len(images) > 1 and images.size > _CACHED:
+        step = max(1, _CACHED // images[0].size)
+        shown = np.empty(images.shape, np.result_type(images.dtype, 1.0))
+        for start in range(0, len(images), step):
+            shown[start : start + step] = display_window(images[start : start + step], organ)
+        return shown
     axes = tuple(range(-organ.ndim, 0))
     peak = xp.max(xp.where(organ, images, 0), axis=axes, keepdims=True)
     return xp.round(xp.clip(images * (255 / xp.where(peak > 0, peak, xp.inf)), 0, 255))

@@ -162,7 +162,7 @@ def _reconstruct(
 def _shared_out(system: ListModeSystem, grid: PixelSource, iterations: int, rows: Any) -> Any:
     """One long list, with a share of its chunks on each core."""
     program = Program(_summed_update, (system, grid), one_core=True)
-    shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 2), lanes())))
+    shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 4), lanes())))
     unit, sensitivity = jax.device_get(_start(system, grid))
     image = unit * rows[:, -1].sum()
     parts = np.empty((len(shares), *image.shape), image.dtype)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..arrays import is_traced, known
 from ..checks import parameter, require
-from ..objects.normal import normal_density, normal_shares, to_normal
+from ..objects.normal import normal_density, shares_about, to_normal
 from ..objects.sources import Source
 from ..records import InputError
 from .blur import FWHM_PER_SIGMA
@@ -231,7 +231,7 @@ class SpectralCamera(ListModeSystem):
         """The energy density and the spatial blur variance of primary and scattered photons."""
         variance, ends = self._energy_variance, self._scatter_kev
         primary = normal_density(energy_kev - self.photopeak_kev, variance)
-        scatter = normal_shares(ends - energy_kev[:, None], variance)[:, 0] / (ends[1] - ends[0])
+        scatter = shares_about(energy_kev, ends, variance)[0] / (ends[1] - ends[0])
         sensitivity, blur = self.camera.sensitivity, self.camera.blur_variance
         return [
             (sensitivity * (1 - self.scatter_fraction) * primary, blur),

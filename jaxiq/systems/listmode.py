@@ -185,6 +185,8 @@ class ListModeSystem(eqx.Module):
         bounds = known(self.bounds)
         if bounds is None:
             bounds = np.full((len(self.names), 2), [-np.inf, np.inf])
+        if _within(table, bounds):
+            return table
         for name, column, (low, high) in zip(self.names, table.T, bounds, strict=True):
             wrong = np.flatnonzero(~((column >= low) & (column <= high)))
             if wrong.size:
@@ -226,6 +228,13 @@ class ListModeSystem(eqx.Module):
             "it. Check that a cold signal or a Gaussian field stays above zero.",
         )
         return EventList(attributes, length, counts is not None)
+
+
+def _within(table: np.ndarray, bounds: np.ndarray) -> bool:
+    """Whether all rows lie within bounds, in one pass over them."""
+    blocks = (table[start : start + 2**15].T.copy() for start in range(0, len(table), 2**15))
+    low, high = bounds.T
+    return all((low <= block.min(1)).all() and (block.max(1) <= high).all() for block in blocks)
 
 
 @eqx.filter_jit

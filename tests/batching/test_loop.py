@@ -230,3 +230,14 @@ def test_progress_outlasts_a_patch_release_and_no_other(tmp_path, monkeypatch, e
     with saving_progress(tmp_path):
         np.testing.assert_allclose(run(finish), expected, rtol=1e-6)
     assert finish.seen == list(range(8, 23))
+
+
+@pytest.mark.parametrize("change", [lambda x: x[1:], lambda x: x.astype(float) + 1e-12])
+def test_a_later_batch_may_finish_with_other_rows_or_a_wider_type(change):
+    def finish(indices, outputs):
+        return change(outputs["x"]) if 22 in indices else outputs["x"]
+
+    batches = []
+    found = monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=finish)
+    monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=lambda *a: batches.append(finish(*a)))
+    np.testing.assert_array_equal(found, np.concatenate(batches))
