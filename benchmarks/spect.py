@@ -1,7 +1,7 @@
 """SPECT projection and OSEM beside PyTomography, with attenuation and collimator blur.
 
 At 128³, PyTomography does one subset of 15 views, and its time is multiplied by 32.
-`spect.py 64` or `spect.py 128` runs one size.
+Name 56, 64 or 128 to run one size. At 56³ the blurs are short, and take another path.
 """
 
 import subprocess
@@ -15,6 +15,8 @@ from timing import PEER_PYTHON, process, warm_seconds
 
 from jaxiq.recon import EM
 from jaxiq.systems import SPECT, Collimator
+
+VIEWS = {56: 40, 64: 32, 128: 120}
 
 
 def peer(folder, **job):
@@ -66,7 +68,7 @@ def compare(folder, size, views):
     data = np.asarray(camera(job).forward(phantom.activity)) / sensitivity
     np.savez(folder / "job.npz", data=data, **job)
     ours = __file__, "--reconstruct", folder / "job.npz"
-    _, peak, warm = process(*ours, 10 if size == 64 else 1)
+    _, peak, warm = process(*ours, 1 if size == 128 else 10)
     name = f"{size}³, {views} views, OSEM 4×8"
     if size == 128:
         job["angles_deg"] = job["angles_deg"][::8]
@@ -93,5 +95,5 @@ if __name__ == "__main__":
     else:
         print(f"{'job':<34}{'jaxiq':>11}{'PyTomography':>14}{'ratio':>9}")
         with tempfile.TemporaryDirectory() as folder:
-            for size in map(int, sys.argv[1:] or (64, 128)):
-                compare(Path(folder), size, 32 if size == 64 else 120)
+            for size in map(int, sys.argv[1:] or VIEWS):
+                compare(Path(folder), size, VIEWS[size])

@@ -1,6 +1,7 @@
 """Every feature, cold and warm, at a small size, the usual one and ten times it, on odd shapes.
 
-Name `python` or `commands` to run one half, and after it any jobs of that half.
+Name `python` or `commands` to run one half, and after it any jobs of that half. Growth is the
+warm time at ten times the usual size over that at the usual size.
 """
 
 import sys

@@ -56,15 +56,20 @@ def _thread(lane: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, f"jaxiq-lane-{lane}")
 
 
-def on_lane(lane: int, job: Callable[[], Any]) -> Future:
-    """Run a job on a lane's thread, with this thread's float type and kind of random bits."""
+def as_here(job: Callable) -> Callable:
+    """The job, to run on any thread with this thread's float type and kind of random bits."""
     double, by_place = jax.config.jax_enable_x64, jax.config.jax_threefry_partitionable  # pyright: ignore[reportAttributeAccessIssue]
 
-    def run() -> Any:
+    def run(*arguments: Any) -> Any:
         with jax.enable_x64(double), jax.threefry_partitionable(by_place):
-            return job()
+            return job(*arguments)
 
-    return _thread(lane).submit(run)
+    return run
+
+
+def on_lane(lane: int, job: Callable[[], Any]) -> Future:
+    """Run a job on a lane's thread, as it would run on this one."""
+    return _thread(lane).submit(as_here(job))
 
 
 @functools.cache

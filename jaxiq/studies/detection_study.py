@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from ..batching.lanes import lanes
+from ..batching.lanes import as_here, lanes
 from ..checks import parameter, whole_number
 from ..observers.channels import Channels, SquareChannels
 from ..recon.em import EM
@@ -97,7 +97,7 @@ def study(
 
     fixed = fixed_templates(task, templates)
     noisy = np.random.default_rng(seed).poisson(np.maximum(mean + change, 0)).astype(mean.dtype)
-    double, workers = jax.config.jax_enable_x64, min(lanes(), len(named), _MOST_AT_ONCE)  # pyright: ignore[reportAttributeAccessIssue]
+    workers = min(lanes(), len(named), _MOST_AT_ONCE)
 
     # A user's own function or system may not be safe to run beside another.
     if not all(
@@ -106,14 +106,12 @@ def study(
     ):
         workers = 1
 
+    @as_here
     def prepare(function: Callable) -> NoiseFree:
-        with jax.enable_x64(double):
-            clean = noise_free(function, mean, change, noisy, fixed, workers > 1)
-            if workers > 1:
-                simulate_known_location(
-                    task, source, function, clean, fixed, *run, compile_only=True
-                )
-            return clean
+        clean = noise_free(function, mean, change, noisy, fixed, workers > 1)
+        if workers > 1:
+            simulate_known_location(task, source, function, clean, fixed, *run, compile_only=True)
+        return clean
 
     curves, quality, samples, run = {}, {}, {}, (key, realizations)
     with ThreadPoolExecutor(workers) as pool:
