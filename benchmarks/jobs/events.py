@@ -19,14 +19,18 @@ def pet(time_s):
     return systems.ListModePET(41.0, time_s, blur_fwhm_mm=3.0, tof_fwhm_ps=100.0)
 
 
+def timed_for(count, build):
+    """A system that records about this many events."""
+    return build(count / float(build(1.0).mean_count(SOURCE)))
+
+
 def recording(count, build=planar):
-    """A system that records about this many events, and a list of them."""
-    system = build(count / float(build(1.0).mean_count(SOURCE)))
+    system = timed_for(count, build)
     return system, system.sample(KEY, SOURCE)
 
 
 def sampling(count, build):
-    system, _ = recording(count, build)
+    system = timed_for(count, build)
     return lambda: system.sample(KEY, SOURCE)
 
 

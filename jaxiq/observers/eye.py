@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import namespace
+from ..arrays import in_blocks, namespace
 from ..records import InputError
 
 _EXPONENT, _DECAY = 1.3, 0.04
@@ -32,5 +32,9 @@ def eye_filter(images: Any, pixels_per_degree: Any, passes: int = 1) -> Any:
     peak = np.sqrt(_EXPONENT / (2 * _DECAY))
     zoom = pixels_per_degree / peak
     gain = radius**_EXPONENT * zoom**_EXPONENT * xp.exp(_EXPONENT / 2 * (1 - (radius * zoom) ** 2))
-    spectrum = xp.fft.rfft2(images, padded) * gain**passes
-    return xp.fft.irfft2(spectrum, padded)[..., :height, :width]
+    gain = gain**passes
+
+    def filtered(images: Any) -> Any:
+        return xp.fft.irfft2(xp.fft.rfft2(images, padded) * gain, padded)[..., :height, :width]
+
+    return in_blocks(filtered, images, 2) if xp is np and gain.ndim == 2 else filtered(images)

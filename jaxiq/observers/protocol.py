@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import namespace
+from ..arrays import in_blocks, namespace
 from ..records import InputError
-
-_CACHED = 2**16
 
 
 def crop_slices(
@@ -43,12 +41,10 @@ def display_window(images: Any, organ: Any) -> Any:
         organ: a mask of one image's shape.
     """
     xp = namespace(images, organ)
-    if xp is np and images.ndim > organ.ndim and len(images) > 1 and images.size > _CACHED:
-        step = max(1, _CACHED // images[0].size)
-        shown = np.empty(images.shape, np.result_type(images.dtype, 1.0))
-        for start in range(0, len(images), step):
-            shown[start : start + step] = display_window(images[start : start + step], organ)
-        return shown
     axes = tuple(range(-organ.ndim, 0))
-    peak = xp.max(xp.where(organ, images, 0), axis=axes, keepdims=True)
-    return xp.round(xp.clip(images * (255 / xp.where(peak > 0, peak, xp.inf)), 0, 255))
+
+    def shown(images: Any) -> Any:
+        peak = xp.max(xp.where(organ, images, 0), axis=axes, keepdims=True)
+        return xp.round(xp.clip(images * (255 / xp.where(peak > 0, peak, xp.inf)), 0, 255))
+
+    return in_blocks(shown, images, organ.ndim) if xp is np else shown(images)

@@ -20,3 +20,9 @@ def test_the_gradient_in_the_viewing_distance_matches_a_difference():
     slope = jax.jit(jax.grad(lambda zoom: eye_filter(jnp.asarray(image), zoom)[2, 3]))(20.0)
     step = (eye_filter(image, 20.01) - eye_filter(image, 19.99))[2, 3] / 0.02
     assert slope == pytest.approx(step, rel=1e-3)
+
+
+def test_a_large_stack_is_filtered_as_each_image_is():
+    images = np.random.default_rng(0).normal(size=(3, 17, 45, 61))
+    each = [[eye_filter(image, 20.0) for image in row] for row in images]
+    np.testing.assert_allclose(eye_filter(images, 20.0), each, atol=1e-12)

@@ -20,3 +20,11 @@ def test_the_window_maps_each_images_organ_maximum_to_255(window):
     organ = np.array([[True, True], [True, False]])
     shown = window(np.array([image, 3 * image, 0 * image]), organ)
     assert shown.tolist() == [[[0, 64], [255, 255]]] * 2 + [[[0, 0], [0, 0]]]
+
+
+def test_each_image_of_a_large_stack_has_its_own_window():
+    images = np.random.default_rng(0).random((51, 45, 61), np.float32)
+    organ = images[0] < 0.01
+    shown = display_window(images, organ)
+    np.testing.assert_array_equal(shown, [display_window(image, organ) for image in images])
+    assert shown.dtype == np.float32
