@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 
 
 def _decisive(name: str, value: Any) -> str:
-    """A setting as it is compared. The last part of jaxiq's version moves no simulated result."""
+    """A setting as it is compared. A patch release of jaxiq moves results by rounding alone."""
     return ".".join(str(value).split(".")[:2]) if name == "the jaxiq version" else str(value)
 
 

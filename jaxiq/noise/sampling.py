@@ -11,14 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.fft
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
 from scipy.special import chdtri, stdtrit
 
 from ..arrays import divide
 from ..records import Estimate, InputError
-from .backend import finite_arrays, spacings
+from .backend import finite_arrays, group_sums, spacings
 from .metrics import NoiseMetrics, check_region, roughness
 from .spectra import Spectrum
 
@@ -150,13 +148,11 @@ def measured_noise_metrics(
     )
 
 
-def _halved(ring: np.ndarray) -> tuple[np.ndarray, csr_array]:
-    """Each centred frequency's place in a flat `rfftn`, and the matrix that sums that by ring."""
-    index = np.ix_(*(np.arange(n) - n // 2 for n in ring.shape))
-    half = *ring.shape[:-1], ring.shape[-1] // 2 + 1
-    side = np.where(index[-1] < 0, -1, 1)
-    places = np.ravel_multi_index([side * along for along in index], half, "wrap")
-    return places, csr_array((np.ones(ring.size), (ring.ravel(), places.ravel())))
+def _places_in_half(shape: tuple[int, ...]) -> np.ndarray:
+    """Where a flat `rfftn` holds each centred frequency, or its opposite, which has its power."""
+    index = np.ix_(*(np.arange(n) - n // 2 for n in shape))
+    side, half = np.where(index[-1] < 0, -1, 1), (*shape[:-1], shape[-1] // 2 + 1)
+    return np.ravel_multi_index([side * along for along in index], half, "wrap")
 
 
 def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
@@ -175,17 +171,18 @@ def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
     grid = Spectrum(np.zeros(mean.shape), spacing)
     frequency, ring = grid.rings()
     sizes = np.bincount(ring.ravel())[: len(frequency)]
-    # A real image's power is even, so half of its transform is enough.
-    places, to_rings = _halved(ring)
-    total, squares, profiles = np.zeros(places.max() + 1), np.zeros(mean.shape), []
+    places = _places_in_half(mean.shape)
+    _, first, copies = np.unique(places, return_index=True, return_counts=True)
+    half_ring = ring.ravel()[first]
+    total, squares, profiles = np.zeros(len(first)), np.zeros(mean.shape), []
     for chunk in _chunks(stack):
         noise = chunk - mean
         if count < _FEWEST_FOR_JACKKNIFE:
             squares += (noise**2).sum(0)
-        transform = np.asarray(scipy.fft.rfftn(noise, axes=grid.axes)).reshape(len(chunk), -1)
+        transform = np.fft.rfftn(noise, axes=grid.axes).reshape(len(chunk), -1)
         power = np.real(transform) ** 2 + np.imag(transform) ** 2
         total += power.sum(0)
-        profiles.append((to_rings @ power.T).T[:, : len(sizes)])
+        profiles.append(group_sums(power * copies, half_ring)[:, : len(sizes)])
     unit = math.prod(spacing) / mean.size
     total, profiles = unit * total[places], np.concatenate(profiles) * (unit / sizes)
     if count >= _FEWEST_FOR_JACKKNIFE:

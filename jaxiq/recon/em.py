@@ -116,12 +116,10 @@ class EM(eqx.Module):
         return math.prod(self.model.system.shape) <= _SMALL_IMAGE
 
     def _over(self, function: Callable, operands: tuple, data: ArrayLike) -> Any:
-        system = self.model.system
+        shape, widest = self.model.system.data_shape, cases_at_once(self.model.system)
         check_finite("Counts", data)
-        check_ending(data, system.data_shape, "data")
-        return across_cores(
-            function, operands, data, len(system.data_shape), cases_at_once(system), self._is_small
-        )
+        check_ending(data, shape, "data")
+        return across_cores(function, operands, data, len(shape), widest, self._is_small)
 
     def steps(self) -> Steps:
         """The reconstruction of one data set, taken apart."""

@@ -113,15 +113,9 @@ def list_mode_mlem(
     real = xp.arange(capacity) < xp.asarray(events.count)[..., None]
     rows = xp.concatenate([xp.asarray(events.attributes), real[..., None]], axis=-1)
     if now and lanes() > 1 and rows.size and capacity * sum(zeros.shape) > _CACHED:
-        lists = rows.reshape(-1, *rows.shape[-2:])
-        sources = [_filled(grid, _shared_out(system, grid, iterations, one)) for one in lists]
-        return jax.tree.map(lambda *parts: _stacked(parts, rows.shape[:-2]), *sources)
+        return _shared_out(system, grid, iterations, rows)
     operands = system, grid, iterations
     return across_cores(_reconstruct, operands, rows, 2, _LISTS_AT_ONCE, small=capacity <= 2048)
-
-
-def _stacked(parts: tuple, batch: tuple[int, ...]) -> Array:
-    return jax.device_put(np.reshape(np.stack(parts), batch + parts[0].shape))
 
 
 @eqx.filter_jit
@@ -159,15 +153,24 @@ def _reconstruct(
     return one(rows)
 
 
-def _shared_out(system: ListModeSystem, grid: PixelSource, iterations: int, rows: Any) -> Any:
-    """One long list, with a share of its chunks on each core."""
-    program = Program(_summed_update, (system, grid), one_core=True)
-    shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 4), lanes())))
+def _shared_out(
+    system: ListModeSystem, grid: PixelSource, iterations: int, rows: Any
+) -> PixelSource:
+    """Long lists in turn, with a share of a list's chunks on each core."""
+    program, batch = Program(_summed_update, (system, grid), one_core=True), rows.shape[:-2]
     unit, sensitivity = jax.device_get(_start(system, grid))
-    image = unit * rows[:, -1].sum()
-    parts = np.empty((len(shares), *image.shape), image.dtype)
-    for _ in range(iterations):
-        calls = [(share, image, sensitivity) for share in shares]
-        program.deal(len(calls), calls.__getitem__, parts.__setitem__)
-        image = parts.sum(0)
-    return image
+    parts = np.empty((lanes(), *unit.shape), unit.dtype)
+
+    def one(rows: np.ndarray) -> PixelSource:
+        shares = jax.device_put(list(_chunks(rows, -(-system.events_at_once(grid) // 4), lanes())))
+        image = unit * rows[:, -1].sum()
+        for _ in range(iterations):
+            calls = [(share, image, sensitivity) for share in shares]
+            program.deal(len(calls), calls.__getitem__, parts.__setitem__)
+            image = parts.sum(0)
+        return _filled(grid, image)
+
+    def stacked(*leaves: Any) -> Array:
+        return jax.device_put(np.stack(leaves).reshape(batch + leaves[0].shape))
+
+    return jax.tree.map(stacked, *map(one, rows.reshape(-1, *rows.shape[-2:])))
