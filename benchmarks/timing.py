@@ -9,7 +9,8 @@ import time
 import jax
 import numpy as np
 
-from jaxiq.batching.lanes import Program, cores
+from jaxiq.batching.blocks import cores
+from jaxiq.batching.lanes import Program
 
 # Other packages live in an environment of their own; see docs/performance.md.
 PEER_PYTHON = os.environ.get("JAXIQ_PEER_PYTHON")

@@ -5,12 +5,11 @@ Plain values then need neither JAX nor a compilation, and the same code has grad
 
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-_LARGE, _CACHED = 2**20, 2**16
+_LARGE = 2**20
 
 
 def is_traced(*values: Any) -> bool:
@@ -69,18 +68,6 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
-def in_blocks(function: Callable, images: Any, rank: int) -> Any:
-    """A NumPy function from images of `rank` axes to like ones, on as many as the cache holds."""
-    if np.ndim(images) <= rank or np.size(images) <= _CACHED or np.ma.isMaskedArray(images):
-        return function(images)
-    stack = np.asarray(images).reshape(-1, *images.shape[-rank:])
-    step, first = max(1, _CACHED // stack[0].size), function(stack[:1])
-    results = np.empty((len(stack), *first.shape[1:]), first.dtype)
-    for start in range(0, len(stack), step):
-        results[start : start + step] = function(stack[start : start + step])
-    return results.reshape(*images.shape[:-rank], *first.shape[1:])
 
 
 def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> Any:

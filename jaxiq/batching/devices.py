@@ -1,9 +1,7 @@
 """This process's devices: how many cases each can hold, and one batch spread over them."""
 
-import functools
-import os
+import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -12,29 +10,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray, PyTree
 
-from ..records import InputError
 from .lanes import WIDEST_LANE, Program, even_width, lanes, widest_filled
+from .memory import check_fits, host_memory
 from .threefry import folded_keys
 
 _CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
-_WIDEST_ON_GPU, _WIDEST_UNMEASURED = 4096, 512
+# The C library keeps a freed block for the next run only up to 32 MB. Fresh pages cost far more.
+_REUSED_BYTES, _WIDE_ENOUGH = 2**25, 32
+_WIDEST_ON_GPU = 4096
 _SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
-
-
-@functools.cache
-def host_memory() -> int:
-    """The bytes of this machine's memory, or of its container's or batch job's share."""
-    import psutil
-
-    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
-    for line in groups.read_text().splitlines() if groups.exists() else []:
-        _, controller, name = line.split(":", 2)
-        file = "memory.limit_in_bytes" if controller else "memory.max"
-        for group in (Path(name), *Path(name).parents):
-            path = Path(f"/sys/fs/cgroup/{controller}/{group}/{file}")
-            if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdecimal():
-                limits.append(int(limit))
-    return min(limits)
 
 
 def device_memory() -> int:
@@ -44,25 +28,22 @@ def device_memory() -> int:
     return limit or host_memory()
 
 
-def check_fits(needed: float, memory: float, what: str) -> None:
-    """Refuse a job that needs more bytes than there are."""
-    if needed > memory:
-        raise InputError(
-            f"{what} about {needed / 1e9:,.1f} GB of memory, and there are {memory / 1e9:,.1f} GB. "
-            "Make the problem smaller, or use a machine with more memory."
-        )
-
-
 def _bytes(tree: PyTree) -> int:
     return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(tree))
 
 
 def plan(
-    share: int, batch_size: int | None, bytes_each: float, shared: PyTree, label: str
+    share: int,
+    batch_size: int | None,
+    bytes_each: float,
+    shared: PyTree,
+    label: str,
+    reused: float = math.inf,
 ) -> tuple[tuple[Any, ...], int]:
     """The devices to use, and the cases that each runs at once, for this process's `share`.
 
-    A single CPU device is listed once for each core that it runs on.
+    A single CPU device is listed once for each core that it runs on. There, a batch that is
+    wide enough to fill the vectors grows no further than `reused` bytes.
     """
     devices, common, each = jax.local_devices(), _bytes(shared), max(bytes_each, 1)
     on_cpu, memory = devices[0].platform == "cpu", device_memory()
@@ -73,10 +54,12 @@ def plan(
         devices = devices[: max(1, int(memory / 2 // (common + each)))]
         room = (memory / len(devices) - common) / 2
         modest = max(_CPU_BYTES / len(devices), _LEAST_CPU_BYTES_EACH)
-        widest = widest_filled(int(min(modest // each, WIDEST_LANE)))
+        widest = widest_filled(
+            int(min(modest // each, max(reused / each, _WIDE_ENOUGH), WIDEST_LANE))
+        )
     else:
         room = (memory - common) / 2
-        widest = _WIDEST_ON_GPU if bytes_each else _WIDEST_UNMEASURED
+        widest = _WIDEST_ON_GPU
     widest = max(1, int(min(batch_size or widest, room // each)))
     return tuple(devices), even_width(-(-share // len(devices)), widest)
 
@@ -99,25 +82,63 @@ def _run_batch(
     return spread(arrays, keys, cases)
 
 
-def launcher(
-    function: Callable, key: PRNGKeyArray, cases: tuple, shared: tuple, devices: tuple[Any, ...]
-) -> Callable[..., list[PyTree]]:
-    """A function that starts the cases of given indices, and returns their outputs in parts."""
-    mesh = None
-    if len(set(devices)) > 1:
-        mesh = Mesh(np.array(devices), ("cases",))
-        arrays, rest = eqx.partition((function, shared), eqx.is_array)
-        arrays = jax.device_put(arrays, NamedSharding(mesh, _WHOLE))
-        function, shared = eqx.combine(arrays, rest)
+class Launcher:
+    """Batches of a function's cases, `size` for each of the devices."""
 
-    count = len(devices) if mesh is None else 1
-    program = Program(_run_batch, (function, shared, mesh), count > 1)
+    def __init__(
+        self,
+        function: Callable,
+        key: PRNGKeyArray,
+        cases: tuple,
+        shared: tuple,
+        devices: tuple[Any, ...],
+        size: int,
+    ) -> None:
+        mesh = None
+        if len(set(devices)) > 1:
+            mesh = Mesh(np.array(devices), ("cases",))
+            arrays, rest = eqx.partition((function, shared), eqx.is_array)
+            arrays = jax.device_put(arrays, NamedSharding(mesh, _WHOLE))
+            function, shared = eqx.combine(arrays, rest)
+        self.width, self._key, self._cases = size * len(devices), key, cases
+        self._runs = len(devices) if mesh is None else 1
+        self._program = Program(_run_batch, (function, shared, mesh), self._runs > 1)
 
-    def own(indices: np.ndarray) -> tuple:
-        return folded_keys(key, indices), jax.tree.map(lambda leaf: leaf[indices], cases)
+    def _own(self, indices: np.ndarray) -> tuple:
+        cases = jax.tree.map(lambda leaf: leaf[indices], self._cases)
+        return folded_keys(self._key, indices), cases
 
-    def launch(indices: np.ndarray, compile_only: bool = False) -> list[PyTree]:
-        calls = [own(part) for part in np.split(indices, count)]
-        return [program.compile(*calls[0])] if compile_only else program.on_lanes(calls)
+    def _blank(self) -> tuple:
+        return self._own(np.zeros(self.width // self._runs, np.int32))
 
-    return launch
+    def __call__(self, indices: np.ndarray) -> list[PyTree]:
+        """Start the cases of these `width` indices. Their outputs come in parts."""
+        return self._program.on_lanes([self._own(part) for part in np.split(indices, self._runs)])
+
+    def compile(self) -> Any:
+        """Compile what a call would run."""
+        return self._program.compile(*self._blank())
+
+    def working_bytes(self) -> int:
+        """An estimate of the memory that one device's batch needs."""
+        return self._program.working_bytes(*self._blank())
+
+
+def fitted_launcher(
+    job: tuple, share: int, batch_size: int | None, bytes_each: float, label: str
+) -> Launcher:
+    """A launcher for `job`, a function with its key, cases and shared arguments.
+
+    Without `bytes_each`, the memory of a case is estimated from the function's trace.
+    """
+    devices, size = plan(share, batch_size, bytes_each, job[-1], label)
+    launcher = Launcher(*job, devices, size)
+    if bytes_each:
+        return launcher
+    each = launcher.working_bytes() / size
+    if each > device_memory() / 2:
+        # Only the compiler's own figure may refuse a job.
+        used = Launcher(*job, devices[:1], 1).compile().memory_analysis()
+        each = used.temp_size_in_bytes + used.output_size_in_bytes
+    fitted = plan(share, batch_size, each, job[-1], label, _REUSED_BYTES)
+    return launcher if fitted == (devices, size) else Launcher(*job, *fitted)

@@ -8,7 +8,8 @@ import contextlib
 import functools
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -17,36 +18,40 @@ _SUMS = 4096
 _ROUNDING = 1e-5
 
 
-def _parts(tree: Any, depth: int = 0) -> Iterator[Any]:
+def parts_of(tree: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
     """The structure and the leaves of a pytree, and of the values that its functions enclose."""
     import jax
 
-    leaves, structure = jax.tree.flatten(tree)
+    # JAX would sort a dictionary's keys, which it cannot do for all.
+    leaves, structure = jax.tree.flatten(tree, lambda node: isinstance(node, dict))
     yield str(structure)
+    seen = {} if seen is None else seen
     for leaf in leaves:
         if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             leaf = jax.random.key_data(leaf)
         if isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
             yield np.asarray(leaf)
-        elif isinstance(leaf, str | bytes | int):
+        elif isinstance(leaf, str | bytes | int | complex):
             yield repr(leaf)
         else:
             yield getattr(leaf, "__qualname__", type(leaf).__qualname__)
-            if depth < 4:
-                yield from _parts(_enclosed(leaf), depth + 1)
+            if id(leaf) not in seen:
+                seen[id(leaf)] = leaf
+                yield from parts_of(_enclosed(leaf), seen)
 
 
 def _enclosed(function: Any) -> list[Any]:
     if isinstance(function, functools.partial):
         return [function.func, function.args, function.keywords]
-    values = [getattr(function, name, None) for name in ("__wrapped__", "__defaults__")]
-    if code := getattr(function, "__code__", None):
-        values += [code.co_code, [item for item in code.co_consts if isinstance(item, int | float)]]
+    if isinstance(function, dict):
+        return sorted(function.items(), key=lambda item: repr(item[0]))
+    if isinstance(function, CodeType):
+        return [function.co_code, function.co_names, function.co_consts]
+    names = "__wrapped__", "__defaults__", "__kwdefaults__", "__code__", "__self__"
+    values = [getattr(function, name, None) for name in names]
     for cell in getattr(function, "__closure__", None) or ():
-        # A container that can change, such as a log of calls, is no part of what is computed.
         with contextlib.suppress(ValueError):
-            if not isinstance(cell.cell_contents, list | dict | set):
-                values.append(cell.cell_contents)
+            values.append(cell.cell_contents)
     return values
 
 
@@ -62,10 +67,10 @@ def _sums(array: np.ndarray) -> np.ndarray:
     return sums
 
 
-def fingerprint(inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+def fingerprint(parts: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
     """A hash of all that must be equal, and the sums of the floats."""
     digest, sums = hashlib.sha256(), [np.zeros((2, 0))]
-    for part in _parts(inputs):
+    for part in parts:
         if isinstance(part, str):
             digest.update(re.sub(r" at 0x[0-9a-fA-F]+", "", part).encode())
             continue

@@ -6,7 +6,6 @@ from different threads run side by side.
 """
 
 import functools
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,17 +17,16 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import PyTree
 
+from .blocks import cores
+from .footprint import peak_bytes
+
 _VECTOR, _FEW = 16, 32
 WIDEST_LANE = 112
 # XLA prefers 256-bit vectors, with which the gathers wait on their loads.
 _WIDE = {"xla_cpu_prefer_vector_width": 512}
 _ONE_CORE = _WIDE | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _SAFE: WeakKeyDictionary = WeakKeyDictionary()
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_WORKING: WeakKeyDictionary = WeakKeyDictionary()
 
 
 def lanes() -> int:
@@ -101,9 +99,16 @@ class Program:
         """Start a run, and do not wait for its result."""
         return self._jitted(*self._shared, *own)
 
-    def compile(self, *own: PyTree) -> None:
+    def compile(self, *own: PyTree) -> Any:
         """Compile what such a call would run."""
-        self._jitted.lower(*self._shared, *own).compile()
+        return self._jitted.lower(*self._shared, *own).compile()
+
+    def working_bytes(self, *own: PyTree) -> int:
+        """An estimate of the memory that such a call needs for its own arguments' sake."""
+        jaxpr = self._jitted.trace(*self._shared, *own).jaxpr.jaxpr
+        if jaxpr not in _WORKING:
+            _WORKING[jaxpr] = peak_bytes(jaxpr, [True] * len(jax.tree.leaves(own)))
+        return _WORKING[jaxpr]
 
     def on_lanes(self, calls: Sequence[tuple]) -> list[PyTree]:
         """Start a run for each tuple of own arguments, all of one shape, on a core each."""

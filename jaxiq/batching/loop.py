@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from ..records import InputError
-from .devices import check_fits, host_memory, launcher, plan
+from .devices import fitted_launcher
 from .hosts import exchange, place_in_job
+from .memory import check_fits, host_memory
 from .progress import progress_bar
 from .resuming import Tally
 from .storage import pack, unpack
@@ -24,6 +25,26 @@ def _check_same_job(key: PRNGKeyArray, count: int, width: int) -> None:
             f"The processes of this job differ: one has {ours}, and another "
             f"{others.pop().decode()}. Give all the same arguments and the same kind of devices."
         )
+
+
+def _cases(cases: int | PyTree, label: str) -> tuple[int, tuple]:
+    """The number of cases, and their arrays if they have any."""
+    counted = isinstance(cases, int | np.integer)
+    inputs = () if counted else (jax.tree.map(np.asarray, cases),)
+    lengths = {(cases,)} if counted else {leaf.shape[:1] for leaf in jax.tree.leaves(inputs)}
+    if len(lengths) != 1 or () in lengths:
+        raise InputError(
+            f"The {label} must be a whole number, or arrays with first axes of one length; got "
+            f"the shapes {[leaf.shape for leaf in jax.tree.leaves(inputs)]}."
+        )
+    count = int(lengths.pop()[0])
+    if not 1 <= count <= _MOST_CASES:
+        raise InputError(f"The number of {label} must be from 1 to {_MOST_CASES:,}; got {count}.")
+    return count, inputs
+
+
+def _summed(_: np.ndarray, outputs: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: a.sum(0, np.result_type(a, np.int64)), outputs)
 
 
 def monte_carlo(
@@ -51,39 +72,37 @@ def monte_carlo(
         shared: pytrees common to all cases. Their arrays are traced; all else is static.
         batch_size: the most cases that a device runs at once. By default it follows from
             `bytes_each` and the device's memory.
-        bytes_each: the working memory that one case needs.
+        bytes_each: the working memory that one case needs. By default it is estimated from the
+            function's trace.
         label: what the progress bar calls the cases.
         finish: `finish(indices, outputs)` runs in NumPy on each batch, and its result
             stands for the outputs. It runs while the devices work on the next batch. It must
             only return its result: a process sees only its own batches, and a resumed run only
             the new ones.
-        total: add up the batches' results, in place of joining them along the first axis.
-            With a `finish` that sums over its batch, memory does not grow with the count.
+        total: add up the results over all cases, in 64 bits, so that memory does not grow with
+            the count. A `finish` must then sum over its own batch.
         compile_only: compile what this call would run, and return nothing. Any thread may.
 
     Returns:
         A pytree of NumPy arrays: (cases, ...) each, or the totals.
     """
-    counted = isinstance(cases, int | np.integer)
-    count = int(cases) if counted else len(jax.tree.leaves(cases)[0])
-    if not 1 <= count <= _MOST_CASES:
-        raise InputError(f"The number of {label} must be from 1 to {_MOST_CASES:,}; got {count}.")
-    inputs = () if counted else (jax.tree.map(np.asarray, cases),)
+    count, inputs = _cases(cases, label)
+    finish = finish or (_summed if total else None)
     place, processes = place_in_job()
-    devices, size = plan(-(-count // processes), batch_size, bytes_each, shared, label)
-    width = size * len(devices)
-    launch = launcher(function, key, inputs, shared, devices)
+    job = function, key, inputs, shared
+    launch = fitted_launcher(job, -(-count // processes), batch_size, bytes_each, label)
+    width = launch.width
 
     def batch(start: int) -> np.ndarray:
         """This process's cases in the round from `start`. The last case fills what is left."""
         return np.minimum(start + place * width + np.arange(width), count - 1).astype(np.int32)
 
     if compile_only:
-        launch(batch(0), compile_only)
+        launch.compile()
         return None
     if processes > 1:
         _check_same_job(key, count, width)
-    tally = Tally((function, key, inputs, shared, finish), count, total)
+    tally = Tally((*job, finish), count, total)
     with tally, progress_bar(label, count, tally.done) as show:
         running, structure = launch(batch(tally.done)), None
         for start in range(tally.done, count, width * processes):

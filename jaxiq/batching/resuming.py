@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from ..records import InputError
-from .fingerprint import fingerprint, matches
+from .fingerprint import fingerprint, matches, parts_of
 from .hosts import exchange, place_in_job
 from .storage import pack, unpack, write_atomically
 
@@ -134,13 +134,7 @@ def saving_progress(
             return
         stack.enter_context(_own(folder))
         run.check_settings()
-        resumed = run.folder.exists()
-        try:
-            yield
-        except InputError:
-            if not resumed:
-                run.remove()
-            raise
+        yield
         run.remove()
 
 
@@ -152,7 +146,7 @@ class Tally:
     """
 
     def __init__(self, inputs: Any, count: int, total: bool) -> None:
-        self._inputs, self._count, self._total = inputs, count, total
+        self._count, self._total = count, total
         self._run = _RUN.get()
         # Each part is the case at which it stops, and its arrays. A total is one part.
         self._parts: list[tuple[int, list[np.ndarray]]] = []
@@ -160,6 +154,8 @@ class Tally:
         self._saved = 0
         self._saved_at = time.monotonic()
         if self._run:
+            # Taken now, since the loop may add to a list that one of its functions encloses.
+            self._inputs = list(parts_of((inputs, count, total)))
             self._loop = self._run.loops = self._run.loops + 1
             self._load(self._run)
 
@@ -181,7 +177,7 @@ class Tally:
 
     @functools.cached_property
     def _fingerprint(self) -> tuple[np.ndarray, np.ndarray]:
-        return fingerprint((self._inputs, self._count, self._total))
+        return fingerprint(self._inputs)
 
     def _load(self, run: _Run) -> None:
         while True:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import in_blocks, namespace
+from ..arrays import namespace
+from ..batching.blocks import in_blocks
 from ..records import InputError
 
 _EXPONENT, _DECAY = 1.3, 0.04

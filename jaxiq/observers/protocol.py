@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import in_blocks, namespace
+from ..arrays import namespace
+from ..batching.blocks import in_blocks
 from ..records import InputError
 
 

@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
 from ..arrays import is_traced, on_device
-from ..batching.lanes import cores, on_lane
+from ..batching.blocks import cores
+from ..batching.lanes import on_lane
 from ..records import InputError
 
 # Transforms of this many voxels at a time stay in a processor's cache, or fill an accelerator.

@@ -63,6 +63,20 @@ def test_cases_may_be_arrays():
     assert sums.tolist() == [2, 3, 4, 5, 6, 7, 8]
 
 
+@pytest.mark.parametrize("cases", [(np.ones(5), np.ones(9)), (np.ones(9), np.ones(5)), 2.5, ()])
+def test_cases_of_unequal_lengths_are_refused(cases):
+    with pytest.raises(InputError, match="one length"):
+        monte_carlo(lambda _, case: case, KEY, cases)
+
+
+@pytest.mark.parametrize("batch_size", [4, None])
+def test_a_total_is_the_sum_over_the_cases(expected, batch_size):
+    options = dict(batch_size=batch_size, total=True)
+    total = monte_carlo(draw, KEY, 23, SCALE, **options)["x"]
+    np.testing.assert_allclose(total, expected.sum(0), 1e-6)
+    assert monte_carlo(lambda _: np.int32(2**30), KEY, 33, **options) == 33 * 2**30
+
+
 @pytest.mark.parametrize("total", [False, True])
 def test_a_stopped_run_goes_on_and_ends_the_same(tmp_path, total):
     folder = tmp_path / "a" / "b"
@@ -136,16 +150,53 @@ def test_other_settings_or_inputs_are_refused(tmp_path, settings, change, cause)
     assert min(finish.seen) == 8
 
 
-def test_a_function_that_encloses_other_values_is_refused(tmp_path):
-    def job(factor):
+def holding(values):
+    return lambda _, y: y["x"] * jax.tree.leaves(values)[0]
+
+
+def deep(value, levels):
+    return {"layer": deep(value, levels - 1)} if levels else np.float32([value])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (holding(1.0), holding(2.0)),
+        (holding([1.0]), holding([2.0])),
+        (holding(deep(1, 9)), holding(deep(2, 9))),
+        (lambda _, y, *, k=1: k * y["x"], lambda _, y, *, k=2: k * y["x"]),
+        (lambda _, y: y["x"].min(1), lambda _, y: y["x"].max(1)),
+        (lambda _, y: y["x"].astype("f4"), lambda _, y: y["x"].astype("f2")),
+        (
+            lambda _, y: np.stack([2 * x for x in y["x"]]),
+            lambda _, y: np.stack([3 * x for x in y["x"]]),
+        ),
+    ],
+)
+def test_a_function_that_differs_or_encloses_other_values_is_refused(tmp_path, first, second):
+    def job(finish):
         with saving_progress(tmp_path, every_s=0):
-            monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=lambda _, y: factor * y["x"])
+            monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=finish)
             raise RuntimeError
 
     with pytest.raises(RuntimeError):
-        job(1.0)
+        job(first)
     with pytest.raises(InputError, match="other inputs"):
-        job(2.0)
+        job(second)
+    with pytest.raises(RuntimeError):
+        job(first)
+
+
+def test_a_log_that_fills_during_the_loop_is_not_an_input(tmp_path):
+    def job(log):
+        with saving_progress(tmp_path, every_s=0):
+            monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=lambda i, y: log.extend(i) or y)
+            raise RuntimeError
+
+    for _ in range(2):
+        with pytest.raises(RuntimeError):
+            job(log := [])
+    assert min(log) > 0
 
 
 @pytest.mark.parametrize("name", ["1-0.npz", "settings.json"])
@@ -157,9 +208,13 @@ def test_damaged_progress_is_refused(tmp_path, name):
         run(Finish())
 
 
-def test_bad_input_leaves_no_folder(tmp_path):
-    stop_at(9, tmp_path / "a" / "b", error=InputError)
+def test_bad_input_leaves_no_folder_and_loses_no_progress(tmp_path):
+    stop_at(0, tmp_path / "a" / "b", error=InputError)
     assert not list(tmp_path.iterdir())
+    stop_at(9, tmp_path, error=InputError)
+    with saving_progress(tmp_path):
+        run(finish := Finish())
+    assert min(finish.seen) == 8
 
 
 def test_one_folder_has_one_run(tmp_path):
@@ -196,6 +251,30 @@ def test_batches_follow_from_the_problem_and_the_device(monkeypatch, platform, b
     monkeypatch.setattr(devices, "host_memory", lambda: 2**33)
     monkeypatch.setattr(devices, "lanes", lambda: 1)
     assert devices.plan(2**14, None, bytes_each, (), "cases")[1] == size
+
+
+def spectrum(key, side):
+    return jax.numpy.fft.fft2(jax.random.normal(key, (side, side))).real.max()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: jax.jit(f, static_argnums=1)])
+def test_the_memory_of_a_case_is_found_from_its_trace(monkeypatch, wrap):
+    monkeypatch.setattr(devices, "host_memory", lambda: 2**33)
+    job = wrap(spectrum), KEY, (), (2048,)
+    launcher = devices.fitted_launcher(job, 500, None, 0, "cases")
+    assert launcher.width < 16 * len(devices.plan(500, None, 0, (), "cases")[0])
+    measured = launcher.compile().memory_analysis().temp_size_in_bytes
+    assert 0.3 < launcher.working_bytes() / measured < 3
+
+
+def test_only_the_compilers_figure_refuses_a_job(monkeypatch):
+    def fused(key):
+        return (jax.random.uniform(key) + jax.numpy.arange(2.0**28))[:: 2**27]
+
+    monkeypatch.setattr(devices, "device_memory", lambda: 2**28)
+    assert monte_carlo(fused, KEY, 3).shape == (3, 2)
+    with pytest.raises(InputError, match=r"Each of the realizations needs about \d\.\d GB"):
+        monte_carlo(spectrum, KEY, 3, 2**14)
 
 
 def test_a_terminal_shows_progress(monkeypatch):
