@@ -2,11 +2,13 @@
 
 The folder `.jaxiq-progress-NAME` holds `settings.json`, and for each Monte Carlo loop the files
 `LOOP-FIRST.npz`: the inputs' fingerprint, and the results from case FIRST to a stated case.
+`settled.json` lists the numbers that went from one loop's results into a later loop's inputs.
 """
 
 import contextvars
 import functools
 import json
+import math
 import shutil
 import time
 import zipfile
@@ -39,6 +41,7 @@ class _Run:
     every_s: float
     writes: bool
     loops: int = 0
+    numbers: int = 0
     started: float = field(default_factory=time.monotonic)
 
     def refusal(self, cause: str) -> InputError:
@@ -68,7 +71,18 @@ class _Run:
         if not (self.folder / "settings.json").exists():
             self.folder.mkdir(exist_ok=True)
             write_atomically(self.folder / "settings.json", json.dumps(self.settings).encode())
+        if self.numbers:
+            write_atomically(self.folder / "settled.json", json.dumps(self.settled).encode())
         write_atomically(self.folder / name, content)
+
+    @functools.cached_property
+    def settled(self) -> list[float]:
+        path = self.folder / "settled.json"
+        content = exchange(path.read_bytes() if self.writes and path.exists() else b"[]")[0]
+        try:
+            return [float(number) for number in json.loads(content)]
+        except (ValueError, TypeError):
+            raise self.refusal("that has been damaged") from None
 
     def remove(self) -> None:
         """The settings go first: what a kill leaves without them is never taken for progress."""
@@ -136,6 +150,20 @@ def saving_progress(
         run.check_settings()
         yield
         run.remove()
+
+
+def settled(value: float) -> float:
+    """A number that follows from earlier loops, as the stopped run had it, if that is near.
+
+    On other devices it would differ in its last digits, and a later loop's progress be refused.
+    """
+    if (run := _RUN.get()) is None:
+        return value
+    place, run.numbers = run.numbers, run.numbers + 1
+    if place < len(run.settled) and math.isclose(run.settled[place], value, rel_tol=1e-3):
+        return run.settled[place]
+    run.settled[place:] = [value]
+    return value
 
 
 class Tally:

@@ -22,7 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     add = parser.add_argument_group("the table").add_argument
-    add("--variables", nargs="+", metavar="COLUMN", help="default: all numbers but case labels")
+    add(
+        "--variables",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="default: all numbers but case labels",
+    )
     add("--like", metavar="COLUMN", help="labels cases that differ only in activity")
     add("--sheet", metavar="NAME", help="the worksheet, where several hold a table")
 
@@ -40,7 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("the simulated experiment").add_argument
-    add("--activities", type=float, nargs="+", metavar="MBQ", help="default: 18.5 37 84")
+    add(
+        "--activities",
+        type=float,
+        nargs="+",
+        action="extend",
+        metavar="MBQ",
+        help="default: 18.5 37 84",
+    )
     add("--time-s", type=float, help="of each view (default: 30)")
     add("--matrix", type=int, help="pixels along a view's side (default: 64)")
     add("--realizations", type=int, help="for each class, lesion and activity (default: 100)")
@@ -52,7 +65,10 @@ def _named(words: list[str], option: str, example: str) -> dict[str, str]:
     pairs = [word.rpartition("=") for word in words]
     if not all(name and value for name, _, value in pairs):
         raise InputError(f"{option} takes {example}; got {' '.join(words)!r}.")
-    return {name: value.strip().lower() for name, _, value in pairs}
+    named = {name: value.strip().lower() for name, _, value in pairs}
+    if any(named[name] != value.strip().lower() for name, _, value in pairs):
+        raise InputError(f"{option} gives one variable two values: {' '.join(words)!r}.")
+    return named
 
 
 def _margin(words: list[str]) -> float | dict[str, float]:

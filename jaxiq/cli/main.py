@@ -73,7 +73,9 @@ def _run(arguments: argparse.Namespace) -> None:
             return
         texts = {"conclusion": report.conclusion, "notes": report.notes}
         record = to_json({**report.record, **texts}, settings)
-        written = write_report(folder, report, f"{name}.json", record) if folder else []
+        written = (
+            write_report(folder, report, f"{name}.json", record, command.FILES) if folder else []
+        )
     if arguments.json:
         print(record)
     else:

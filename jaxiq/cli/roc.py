@@ -23,7 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "the table", "Usual column names are recognized; 'none' says that there is no such column."
     ).add_argument
-    add("--rating", nargs="+", metavar="COLUMN", help="the ratings, or several markers to compare")
+    add(
+        "--rating",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="the ratings, or several markers to compare",
+    )
     for role, meaning in _COLUMNS.items():
         add(f"--{role}", metavar="COLUMN", help=meaning)
     add("--positive", metavar="VALUE", help="the truth of signal-present cases, if not 1 or yes")
@@ -45,7 +51,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fixed", choices=("readers", "cases"), help="conclude for just those in the study")
     add("--reference", metavar="MODALITY", help="compare the others with this one")
     add("--margin", type=float, help="test non-inferiority: the largest acceptable loss")
-    add("--standalone", nargs="+", default=(), metavar="READER", help="compare with the others")
+    add(
+        "--standalone",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="READER",
+        help="compare with the others",
+    )
     add("--pooled", action="store_true", help="one error for all differences, as in MRMCaov")
     add("--level", type=float, default=0.95, help="the intervals' confidence (default: 0.95)")
 

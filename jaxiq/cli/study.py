@@ -29,7 +29,13 @@ def run(arguments: argparse.Namespace) -> Report:
     options = {name: getattr(arguments, name) for name in names}
     result = sweep(tasks, recipes, **options)
     report = result.report() if len(tasks) > 1 else result.studies[0].report()
-    subsets = recipes[0].passes(tasks[0])[1]
-    if subsets == 1 or recipes[0].method.startswith("fbp"):
-        return report
-    return dataclasses.replace(report, notes=[*report.notes, f"OSEM has {subsets} subsets."])
+    notes, subsets = list(report.notes), recipes[0].passes(tasks[0])[1]
+    if subsets > 1 and not recipes[0].method.startswith("fbp"):
+        notes.append(f"OSEM has {subsets} subsets.")
+    slices = {place[2:] for place in arguments.lesion or ()}
+    if arguments.activity and arguments.counts and len(slices) > 1:
+        notes.append(
+            "Lesions in different slices got the same counts, which stand for different doses. "
+            "To compare them at one dose, give --time-s."
+        )
+    return dataclasses.replace(report, notes=notes)

@@ -1,7 +1,9 @@
 """The options that `jaxiq study` and `jaxiq tune` share, and the tasks that they describe."""
 
 import argparse
+import dataclasses
 import itertools
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +48,8 @@ def _flag(name: str) -> str:
 
 def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
     """With `several`, lesions, counts and reconstructions may be lists, for a sweep."""
-    many: dict[str, Any] = {"nargs": "+" if several else 1, "metavar": "N"}
+    listed: dict[str, Any] = {"nargs": "+", "action": "extend"} if several else {"nargs": 1}
+    many = listed | {"metavar": "N"}
     add = parser.add_argument_group(
         "object and lesion (default: a torso with a defect)"
     ).add_argument
@@ -60,9 +63,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
         metavar="N",
         help="what a voxel value of 1 stands for, for --time-s. In SUV: 1000 × MBq / kg",
     )
-    add(
-        "--lesion", type=_indices, nargs=many["nargs"], metavar="X,Y,Z", help="voxel indices from 0"
-    )
+    add("--lesion", type=_indices, **listed, metavar="X,Y,Z", help="voxel indices from 0")
     add("--lesion-mm", type=float, **many, help="the lesion's diameter (10)")
     add("--contrast", type=float, **many, help="change of uptake: 3 is 4:1 (-0.1; in your scan 1)")
 
@@ -95,7 +96,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
         "--reconstruction",
         type=str.lower,
         choices=_METHODS,
-        nargs=many["nargs"],
+        **listed,
         metavar="NAME",
         help=f"{', '.join(_METHODS)} (em)",
     )
@@ -176,19 +177,40 @@ def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
     options = _given(arguments, "time_s", "scatter_fraction", *_PET, "isotope", *_ORBIT, "views")
     if volume:
         options["collimator"] = Collimator(**_given(arguments, *_COLLIMATOR))
-    lists = arguments.lesion, arguments.lesion_mm, arguments.contrast, arguments.counts
-    tasks = []
-    for place, size, contrast, counts in itertools.product(*(part or [None] for part in lists)):
-        lesion = {"lesion": place, "lesion_mm": size, "contrast": contrast}
-        scene = load_scene(**scan, **lesion, volume=volume)
-        if arguments.match_noise_mm is not None:
-            tasks.append(_matched(arguments, scene, options))
-        else:
-            tasks.append((spect_task if volume else pet_task)(scene, counts=counts, **options))
+    if _given(arguments, "bq_per_ml") and _given(arguments, "counts", "match_noise_mm"):
+        raise InputError("--bq-per-ml has no use when the counts are given or matched.")
+    sizes = arguments.lesion_mm or [None]
+    scan["room_mm"] = max((size for size in sizes if size and 0 < size < math.inf), default=0.0)
+    tasks: list[Task] = []
+    for place in arguments.lesion or [None]:
+        first = len(tasks)
+        for size, contrast in itertools.product(sizes, arguments.contrast or [None]):
+            scene = load_scene(
+                **scan, lesion=place, lesion_mm=size, contrast=contrast, volume=volume
+            )
+            if arguments.match_noise_mm is not None:
+                tasks.append(_matched(arguments, scene, options, tasks[first:]))
+                continue
+            for counts in arguments.counts or [None]:
+                task = (spect_task if volume else pet_task)(scene, counts=counts, **options)
+                tasks.append(_sharing_its_system(task, tasks[-1]) if tasks else task)
     return tasks
 
 
-def _matched(arguments: argparse.Namespace, scene: Any, options: dict[str, Any]) -> "Task":
+def _sharing_its_system(task: "Task", other: "Task") -> "Task":
+    """One copy of a camera's tables serves all the tasks that have it."""
+    import equinox as eqx
+
+    system = other.acquisition.system
+    if not eqx.tree_equal(system, task.acquisition.system):
+        return task
+    return dataclasses.replace(task, acquisition=task.acquisition.with_system(system))
+
+
+def _matched(
+    arguments: argparse.Namespace, scene: Any, options: dict[str, Any], here: list["Task"]
+) -> "Task":
+    """The task at the counts that match the scan's noise, which are those of any others `here`."""
     from ..studies.noise_matching import match_noise
     from ..studies.scanners import pet_task
 
@@ -199,6 +221,9 @@ def _matched(arguments: argparse.Namespace, scene: Any, options: dict[str, Any])
         raise InputError(
             "--match-noise-mm needs --activity, and replaces the counts, time and sensitivity."
         )
+    if here:
+        task = pet_task(scene, counts=here[0].counts(), **options)
+        return dataclasses.replace(task, notes=(*task.notes, here[0].notes[-1]))
     first = recipes_of(arguments)[0]
     task = pet_task(scene, counts=1e6, **options)
     return match_noise(task, first, arguments.match_noise_mm, seed=arguments.seed).task

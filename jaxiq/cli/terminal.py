@@ -29,9 +29,12 @@ def show(report: Report, written: Sequence[Path]) -> None:
         table.add_column(name, overflow="fold")
     for row in report.table:
         table.add_row(*(_text(row.get(name)) for name in columns))
-    console.print(table)
-    console.print(f"\n{report.conclusion}")
-    if report.notes:
-        console.print("".join(f"\n- {note}" for note in report.notes))
-    if written:
-        console.print(f"\nWrote {', '.join(map(str, written))}")
+    # Left to write for itself, rich would end the process when the reader closes the pipe.
+    with console.capture() as captured:
+        console.print(table)
+        console.print(f"\n{report.conclusion}")
+        if report.notes:
+            console.print("".join(f"\n- {note}" for note in report.notes))
+        if written:
+            console.print(f"\nWrote {', '.join(map(str, written))}")
+    print(captured.get(), end="")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..batching.resuming import settled
 from ..records import Estimate, InputError
 
 # Doses and merits are handled as logarithms, in which the square-root law is a line of slope ½.
@@ -61,7 +62,7 @@ class _Trials:
 
     def at(self, x: float) -> Estimate:
         if x not in self.found:
-            self.found[x] = _as_estimate(self.merit(float(np.exp(x))))
+            self.found[x] = _as_estimate(self.merit(settled(float(np.exp(x)))))
             if np.ndim(self.found[x].value) or not np.isfinite(self.found[x].value):
                 raise InputError(
                     f"The merit must be one finite number; at {np.exp(x):.3g} times the dose it "

@@ -63,7 +63,7 @@ def _verdict(tuning: Tuning, merit: str, saved: Estimate | None) -> list[str]:
         ]
         if saved is not None:
             sentences.append(f"They match the starting ones with {saved:.1%} fewer counts.")
-    elif gain.low == gain.high == 0:
+    elif gain.value == 0:
         sentences = [f"No settings beat the starting ones for the {observer}, so keep those."]
     else:
         sentences = [

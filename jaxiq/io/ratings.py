@@ -37,6 +37,7 @@ _ABSENT = (
 )
 _MEANING: dict[str | float, bool] = {1.0: True, 0.0: False}
 _MEANING |= {word: word in _PRESENT.split() for word in f"{_PRESENT} {_ABSENT}".split()}
+_ROW_NUMBER = re.compile(r"unnamed\d*|(row)?(index|no|nr|number)|row|idx|")
 _READER_COLUMN = re.compile(r"(reader|observer|rater|radiologist).+|(r|obs|rad)\d+")
 
 
@@ -128,7 +129,9 @@ def _from_table(
     roles = _roles(table, named, markers)
     if "rating" in roles:
         markers = [roles.pop("rating")]
-    markers = markers or [name for name in table.numeric_columns() if name not in roles.values()]
+    counters = [name for name in table.columns if _ROW_NUMBER.fullmatch(name_key(name))]
+    others = *roles.values(), *counters
+    markers = markers or [name for name in table.numeric_columns() if name not in others]
     listed = f"Its columns are {list(table.columns[:30])}."
     if "truth" not in roles:
         if len(markers) == 1 and {"reader", "case", "modality"} <= set(roles):

@@ -116,8 +116,13 @@ def check_replaceable(folder: Path, names: Iterable[str]) -> None:
             )
 
 
-def write_report(folder: Path, report: Report, record_name: str, record: str) -> list[Path]:
-    """Write the JSON `record` and the report's tables and figures. Returns their paths."""
+def write_report(
+    folder: Path, report: Report, record_name: str, record: str, possible: Iterable[str] = ()
+) -> list[Path]:
+    """Write the JSON `record` and the report's tables and figures. Returns their paths.
+
+    Of the `possible` files, those that an earlier report left and this one lacks are removed.
+    """
     contents = {record_name: record.encode()}
     for name, item in report.files.items():
         if callable(item):
@@ -126,11 +131,14 @@ def write_report(folder: Path, report: Report, record_name: str, record: str) ->
             contents[name] = image.getvalue()
         else:
             contents[name] = to_csv(item).encode()
-    check_replaceable(folder, contents)
+    stale = [name for name in possible if name not in contents]
+    check_replaceable(folder, [*contents, *stale])
     folder.mkdir(parents=True, exist_ok=True)
     # The ledger goes first, so that a run killed here can still replace what it left.
     entries = [*_ledger(folder), *(_entry(*pair) for pair in contents.items())]
     write_atomically(folder / _LEDGER, "\n".join(dict.fromkeys(entries)).encode())
     for name, content in contents.items():
         write_atomically(folder / name, content)
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
     return [folder / name for name in contents]

@@ -25,7 +25,7 @@ def crop_slices(
     if middle.shape != (len(shape),) or not np.all((middle >= 0) & (middle <= np.array(shape) - 1)):
         raise InputError(f"The centre {middle.tolist()} is not an index of a {shape} image.")
     if not np.all(np.asarray(size) >= 1):
-        raise InputError(f"A crop must be at least 1 voxel wide; got {np.min(size):g}.")
+        raise InputError(f"A crop must be at least 1 voxel wide; got {np.min(size) + 0.0:g}.")
     first = np.floor(middle + 0.5).astype(int) - np.asarray(size, int) // 2
     starts, stops = np.maximum(first, 0), np.minimum(first + np.asarray(size, int), shape)
     return tuple(map(slice, starts.tolist(), stops.tolist())), middle - starts

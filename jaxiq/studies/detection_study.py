@@ -20,7 +20,7 @@ from ..systems.spect import SPECT
 from .findings import Study, Sweep
 from .known_location import fixed_templates, score_known_location, simulate_known_location
 from .noise_free import NoiseFree, noise_free
-from .rated import score_paper_protocol, score_search, search_region
+from .rated import check_rated_memory, score_paper_protocol, score_search, search_region
 from .recipes import WITH_AND_WITHOUT_MODEL, Reconstructions, by_name
 from .simulation import TaskSampler
 from .task import Task
@@ -86,14 +86,11 @@ def study(
     name = f"For {len(templates)} channels, the number of realizations"
     whole_number(name, realizations, least, _MOST_REALIZATIONS)
     parameter("The internal noise", internal_noise)
-    source = TaskSampler.of(task)
+    source, region = _checked(task, key, search)
     mean, change = np.asarray(source.mean), np.asarray(source.change)
-    if not 1 <= mean.sum() <= _MOST_COUNTS:
-        raise InputError(f"A study takes 1 to {_MOST_COUNTS:.0e} counts; got {mean.sum():.3g}.")
-    if not change.any():
-        raise InputError("The lesion changes no count: it lies outside what the system sees.")
-    _check_background(source, key)
-    region = None if search is None else search_region(task, search)
+    check_rated_memory(
+        named.values(), realizations, region is not None, len(templates) * paper_protocol
+    )
 
     fixed = fixed_templates(task, templates)
     noisy = np.random.default_rng(seed).poisson(np.maximum(mean + change, 0)).astype(mean.dtype)
@@ -133,6 +130,17 @@ def study(
     return Study(task, float(task.ceiling().snr), curves, quality, samples, settings)
 
 
+def _checked(task: Task, key: Any, search: Any) -> tuple[TaskSampler, np.ndarray | None]:
+    """The sampler and the search region of a task that a study can take."""
+    source = TaskSampler.of(task)
+    if not 1 <= (counts := np.asarray(source.mean).sum()) <= _MOST_COUNTS:
+        raise InputError(f"A study takes 1 to {_MOST_COUNTS:.0e} counts; got {counts:.3g}.")
+    if not np.asarray(source.change).any():
+        raise InputError("The lesion changes no count: it lies outside what the system sees.")
+    _check_background(source, key)
+    return source, None if search is None else search_region(task, search)
+
+
 @eqx.filter_jit
 def _sample_backgrounds(source: TaskSampler, key: Any) -> Any:
     return jax.vmap(source.sample_background)(jax.random.split(key, 16))
@@ -162,4 +170,6 @@ def sweep(
     """
     if not tasks:
         raise InputError("A sweep needs at least one task.")
+    for task in tasks[1:]:
+        _checked(task, seeded(options.get("seed", 0)), options.get("search"))
     return Sweep([study(task, reconstructions, **options) for task in tasks])

@@ -9,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ..arrays import as_floats
 from ..batching.loop import monte_carlo
+from ..batching.resuming import settled
 from ..objects.lesions import ball
 from ..records import Estimate, InputError
 from ..systems.poisson import poisson_counts
@@ -60,7 +61,7 @@ def match_noise(
             _region_values, seeded(seed), _REALIZATIONS, function, mean, voxels, bytes_each=size
         )
         ratios = (images - images.mean(0)).var(1, ddof=1) / (images.mean() * measured) ** 2
-        task = task.scaled(time=float(ratios.mean()))
+        task = task.scaled(time=settled(float(ratios.mean())))
         if abs(np.log(ratios.mean())) < 0.02:
             break
     else:

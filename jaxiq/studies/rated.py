@@ -1,5 +1,6 @@
 """Observers that are not linear, and so are judged by the ROC area of their ratings."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..arrays import as_floats
+from ..batching.memory import check_fits, host_memory
 from ..checks import parameter
 from ..observers.protocol import crop_slices, display_window
 from ..observers.scanning import localized, scan
@@ -29,6 +31,17 @@ _LOCALIZED_MM = 12.0
 def _curve(areas: list[Estimate], method: str, reconstruction: Any, *ratings: np.ndarray) -> Curve:
     iterations = numbered(len(areas), iterations_of(reconstruction) is not None)
     return Curve(iterations, Estimate.stack(areas, method), ratings=ratings)
+
+
+def check_rated_memory(
+    reconstructions: Iterable[Any], realizations: int, search: bool, channels: int
+) -> None:
+    """Refuse a search, or the paper's protocol with its `channels`, whose ratings cannot fit."""
+    steps = [iterations_of(one) or 1 for one in reconstructions]
+    # Bytes for each realization and iteration: those of one loop, and those that a curve keeps.
+    passing, kept = max(48 * search, 16 * channels), 9 * search + 16 * bool(channels)
+    needed = realizations * (passing * max(steps) + kept * sum(steps))
+    check_fits(needed, host_memory(), f"The ratings of {realizations:,} realizations need")
 
 
 def search_region(task: Task, search: float | ArrayLike) -> np.ndarray:

@@ -157,6 +157,7 @@ def _scan(
     diameter: float,
     contrast: float,
     volume: bool,
+    room_mm: float,
 ) -> Scene:
     image, order = transaxial(stored)
     notes = ["The scan, with its own blur and noise, stands for the true activity."]
@@ -172,7 +173,7 @@ def _scan(
 
     parameter("The lesion's diameter", diameter, "positive")
     z = min(int(centre[0] + 0.5), len(image.values) - 1)
-    reach = int((_SLAB_MM + diameter / 2) / image.spacing_mm[0]) if volume else 0
+    reach = int((_SLAB_MM + max(diameter, room_mm) / 2) / image.spacing_mm[0]) if volume else 0
     slab = slice(max(z - reach, 0), z + reach + 1)
     centre[0] -= slab.start
     values = np.maximum(image.values[slab], 0).astype(float)
@@ -235,6 +236,7 @@ def load_scene(
     pixel_mm: float | None = None,
     bq_per_ml: float | None = None,
     volume: bool = False,
+    room_mm: float = 0.0,
 ) -> Scene:
     """A lesion in the user's scan or, with no `activity`, in a phantom.
 
@@ -252,6 +254,8 @@ def load_scene(
         bq_per_ml: the concentration that a voxel value of 1 stands for, in an image that is not
             marked Bq/mL. For SUV it is 1000 × MBq / kg, with the activity decayed to the scan.
         volume: for SPECT, keep the slices within 60 mm of the lesion, not its own alone.
+        room_mm: keep the slices that a lesion of this diameter needs. Give the largest in a
+            sweep of sizes, so that equal counts stand for an equal dose.
     """
     if activity is None:
         if any(option is not None for option in (ct, attenuation, pixel_mm, bq_per_ml)):
@@ -263,4 +267,5 @@ def load_scene(
     image = image if bq_per_ml is None else _calibrated(image, bq_per_ml)
     diameter = _LESION_MM if lesion_mm is None else lesion_mm
     contrast = 1.0 if contrast is None else contrast
-    return _scan(image, (ct, attenuation), lesion, diameter, contrast, volume)
+    parameter("room_mm", room_mm)
+    return _scan(image, (ct, attenuation), lesion, diameter, contrast, volume, room_mm)

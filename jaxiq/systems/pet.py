@@ -190,6 +190,10 @@ def _time_bins(diagonal_mm: float, fwhm_ps: ArrayLike, bins: int | None) -> int:
     if is_traced(fwhm_ps):
         return whole_number("tof_bins, which a traced tof_fwhm_ps needs,", bins, 2, 255)
     resolutions = diagonal_mm / (float(np.asarray(fwhm_ps)) * MM_PER_PS)
+    if resolutions > 254:
+        raise InputError(
+            f"{fwhm_ps:g} ps across {diagonal_mm:.0f} mm needs more than 255 time bins."
+        )
     bins = (math.ceil(2 * resolutions) + 1) | 1 if bins is None else bins
     name = f"tof_bins, for {fwhm_ps:g} ps across {diagonal_mm:.0f} mm,"
     return whole_number(name, bins, math.ceil(resolutions) + 1, 255)
