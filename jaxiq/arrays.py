@@ -5,9 +5,14 @@ Plain values then need neither JAX nor a compilation, and the same code has grad
 
 import math
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from .records import unmasked
+
+if TYPE_CHECKING:
+    import jax
 
 _LARGE = 2**20
 
@@ -27,10 +32,22 @@ def known(value: Any) -> np.ndarray | None:
     """The float64 values, which `jax.grad` leaves known, or None under `jit` and `vmap`."""
     if is_traced(value):
         value = sys.modules["jax"].lax.stop_gradient(namespace(value).asarray(value))
-    return None if is_traced(value) else np.asarray(value, np.float64)
+    return None if is_traced(value) else unmasked(value, np.float64)
 
 
-def as_floats(value: Any) -> Any:
+def in_floats(*values: Any) -> tuple[Any, ...]:
+    """The values' namespace, and then each as an array of its floats."""
+    xp = namespace(*values)
+    return xp, *(xp.asarray(a if is_traced(a) else unmasked(a), float) for a in values)
+
+
+def one_shape(*shapes: tuple[int, ...]) -> bool:
+    """Whether the shapes are the same, but for leading axes of length 1."""
+    rank = max(map(len, shapes))
+    return len({(1,) * (rank - len(shape)) + shape for shape in shapes}) == 1
+
+
+def as_floats(value: Any) -> "jax.Array":
     """A JAX array of the default float type, with no compilation for a plain value."""
     import jax
 
@@ -45,18 +62,21 @@ def as_argument(value: Any) -> Any:
 
     floats = jax.dtypes.canonicalize_dtype(float)
     if isinstance(value, np.ndarray) and value.size < _LARGE:
-        return np.array(value, floats)
+        return np.array(unmasked(value), floats)
     strong = isinstance(value, jax.Array) and value.dtype == floats and not value.weak_type
     return value if strong else as_floats(value)
 
 
 def on_device(value: Any, dtype: Any) -> Any:
-    """Plain values as a JAX array of this type, or of the narrower one that JAX has enabled."""
+    """A copy of plain values as a JAX array of this type, or the narrower one that is enabled.
+
+    JAX itself may share the memory of a NumPy array, and so follow its later changes.
+    """
     import jax
 
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-    if np.size(value) < _LARGE or jax.default_backend() != "cpu":
-        return jax.device_put(np.asarray(value, dtype))
+    value, dtype = unmasked(value), jax.dtypes.canonicalize_dtype(dtype)
+    if value.size < _LARGE or jax.default_backend() != "cpu":
+        return jax.device_put(np.array(value, dtype))
     # NumPy asks for large pages, which the system hands out ten times faster than JAX's small ones.
     copy = aligned(np.shape(value), dtype)
     copy[...] = value

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .arrays import as_floats, is_traced, known, namespace
-from .records import InputError
+from .records import InputError, unmasked
 
 Sign = Literal["positive", "non-negative", "real"]
 _NEEDED = {"positive": " and above 0", "non-negative": " and at least 0", "real": ""}
@@ -21,7 +21,7 @@ def check_finite(name: str, value: Any, sign: Sign = "non-negative") -> None:
     if is_traced(value):
         return
 
-    values, right = np.asarray(value), _RIGHT[sign]
+    values, right = unmasked(value), _RIGHT[sign]
     # The extremes show any fault, and take no copy of a large array.
     if values.size and not (right(values.min()) and values.max() < np.inf):
         wrong = values[~(right(values) & (values < np.inf))]

@@ -14,6 +14,20 @@ class InputError(ValueError):
     """Input that jaxiq cannot use. The message gives the cause and the remedy."""
 
 
+def _is_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        # A long list of numbers is not searched: NumPy makes NaN of a masked one.
+        return bool(value) and not np.isscalar(value[0]) and any(map(_is_masked, value))
+    return isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value)
+
+
+def unmasked(value: Any, dtype: Any = None) -> np.ndarray:
+    """`np.asarray`, but for a masked array, whose hidden values it would use."""
+    if _is_masked(value):
+        raise InputError("An array has masked values. Leave them out, or use its method `filled`.")
+    return np.asarray(value, dtype)
+
+
 def _plain(value: Any) -> Any:
     array = np.asarray(value, np.float64)
     return float(array) if array.ndim == 0 else array
@@ -60,7 +74,7 @@ class Estimate:
         cls, samples: ArrayLike, method: str = "Monte Carlo", *, level: float = 0.95
     ) -> "Estimate":
         """The mean of independent samples along the first axis."""
-        values = np.asarray(samples, np.float64)
+        values = unmasked(samples, np.float64)
         count = len(values)
         if count < 2:
             raise InputError(f"An error bar needs at least 2 samples; got {count}.")
@@ -79,7 +93,7 @@ class Estimate:
         level: float = 0.95,
     ) -> "Estimate":
         """`value`, with the error shown by its values without each group (first axis) in turn."""
-        replicates = np.asarray(left_out, np.float64)
+        replicates = unmasked(left_out, np.float64)
         freedom = len(replicates) - 1
         error = np.sqrt(freedom * replicates.var(0))
         return cls.from_error(value, error, method, degrees_of_freedom=freedom, level=level)

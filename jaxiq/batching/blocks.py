@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES, _MOST_VALUES_AT_ONCE = 2**17, 2**25
 # A thread takes as long to start as a block to run. Past a few, they queue for the interpreter.
 _BLOCKS_A_THREAD, _MOST_THREADS = 4, 8
 
@@ -19,12 +19,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def over_blocks(function: Callable[[slice], Any], count: int, values_each: int = 1) -> list:
+def over_blocks(
+    function: Callable[[slice], Any], count: int, values_each: int = 1, least: int = 1
+) -> list:
     """`function(block)` in order, for slices that cover `count` items of this many values each.
 
-    The blocks do not depend on the number of cores, so neither does a sum of their results.
+    A block has `least` items or more. The blocks do not depend on the number of cores, so neither
+    does a sum of their results.
     """
-    step = max(1, _BLOCK_VALUES // max(values_each, 1))
+    step = max(least, _BLOCK_VALUES // max(values_each, 1))
     results: list = [None] * -(-count // step)
     waiting = iter(range(len(results)))
 
@@ -36,7 +39,8 @@ def over_blocks(function: Callable[[slice], Any], count: int, values_each: int =
             deque(waiting, 0)  # A failure on one core stops them all.
 
     worth = count * values_each // (_BLOCKS_A_THREAD * _BLOCK_VALUES)
-    helpers = min(worth, len(results), cores(), _MOST_THREADS) - 1
+    room = _MOST_VALUES_AT_ONCE // max(step * values_each, 1)
+    helpers = min(worth, room, len(results), cores(), _MOST_THREADS) - 1
     if helpers < 1:
         work()
         return results

@@ -20,6 +20,9 @@ _REUSED_BYTES, _WIDE_ENOUGH = 2**25, 32
 _WIDEST_ON_GPU = 4096
 _SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
 
+Job = tuple[Callable, PRNGKeyArray, tuple, tuple]
+"""A function with its key, its cases and its shared arguments."""
+
 
 def device_memory() -> int:
     """The bytes that the default device can hold."""
@@ -85,15 +88,8 @@ def _run_batch(
 class Launcher:
     """Batches of a function's cases, `size` for each of the devices."""
 
-    def __init__(
-        self,
-        function: Callable,
-        key: PRNGKeyArray,
-        cases: tuple,
-        shared: tuple,
-        devices: tuple[Any, ...],
-        size: int,
-    ) -> None:
+    def __init__(self, job: Job, devices: tuple[Any, ...], size: int) -> None:
+        function, key, cases, shared = job
         mesh = None
         if len(set(devices)) > 1:
             mesh = Mesh(np.array(devices), ("cases",))
@@ -125,20 +121,20 @@ class Launcher:
 
 
 def fitted_launcher(
-    job: tuple, share: int, batch_size: int | None, bytes_each: float, label: str
+    job: Job, share: int, batch_size: int | None, bytes_each: float, label: str
 ) -> Launcher:
-    """A launcher for `job`, a function with its key, cases and shared arguments.
+    """A launcher whose batches fit this process's `share` of the cases, and the memory.
 
     Without `bytes_each`, the memory of a case is estimated from the function's trace.
     """
     devices, size = plan(share, batch_size, bytes_each, job[-1], label)
-    launcher = Launcher(*job, devices, size)
+    launcher = Launcher(job, devices, size)
     if bytes_each:
         return launcher
     each = launcher.working_bytes() / size
     if each > device_memory() / 2:
         # Only the compiler's own figure may refuse a job.
-        used = Launcher(*job, devices[:1], 1).compile().memory_analysis()
+        used = Launcher(job, devices[:1], 1).compile().memory_analysis()
         each = used.temp_size_in_bytes + used.output_size_in_bytes
     fitted = plan(share, batch_size, each, job[-1], label, _REUSED_BYTES)
-    return launcher if fitted == (devices, size) else Launcher(*job, *fitted)
+    return launcher if fitted == (devices, size) else Launcher(job, *fitted)

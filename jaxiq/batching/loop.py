@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from ..records import InputError
+from ..records import InputError, unmasked
 from .devices import fitted_launcher
 from .hosts import exchange, place_in_job
 from .memory import check_fits, host_memory
@@ -30,7 +30,7 @@ def _check_same_job(key: PRNGKeyArray, count: int, width: int) -> None:
 def _cases(cases: int | PyTree, label: str) -> tuple[int, tuple]:
     """The number of cases, and their arrays if they have any."""
     counted = isinstance(cases, int | np.integer)
-    inputs = () if counted else (jax.tree.map(np.asarray, cases),)
+    inputs = () if counted else (jax.tree.map(unmasked, cases),)
     lengths = {(cases,)} if counted else {leaf.shape[:1] for leaf in jax.tree.leaves(inputs)}
     if len(lengths) != 1 or () in lengths:
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ..arrays import aligned, as_argument, as_floats, is_traced
-from ..records import InputError
+from ..records import unmasked
 from .lanes import Program, even_width, lanes, runs_now
 
 
@@ -23,9 +23,7 @@ def across_cores(
     most `widest` cases at a time. So is the batch of a `vmap` that is not under `jit`. A single
     case runs on one core if it is `small`, and a sharded batch stays on its devices.
     """
-    if np.ma.is_masked(batch):
-        raise InputError("The array has masked values. Give them a value with `filled`.")
-    batch = batch if isinstance(batch, np.ndarray) else as_floats(batch)
+    batch = unmasked(batch) if isinstance(batch, np.ndarray) else as_floats(batch)
     program = Program(function, operands, small)
     if _is_plainly_mapped(program, batch):
 

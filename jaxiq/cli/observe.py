@@ -1,6 +1,7 @@
 """`jaxiq observe`: a model observer on the user's own images."""
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,7 @@ def _per_condition(arguments: argparse.Namespace, option: str, shared: bool = Fa
 
 def run(arguments: argparse.Namespace) -> Report:
     """Read each condition's images and score them."""
+    from ..io.headers import check_orientation
     from ..studies.image_sets import ImageSet
     from ..studies.observation import observe_images
 
@@ -133,6 +135,10 @@ def run(arguments: argparse.Namespace) -> Report:
             )
     if len(arguments.lesion or ()) == 1 and len({each.shape for each in conditions.values()}) > 1:
         raise InputError("The conditions have different grids: give --lesion once for each.")
+    if len(arguments.lesion or ()) == 1:
+        for one, other in itertools.combinations(conditions.values(), 2):
+            both = f"{one.names[0]} and {other.names[0]}, which share one --lesion,"
+            check_orientation(one.direction, other.direction, len(one.shape), both)
     options = ("crop", "method", "margin", "internal_noise", "pixels_per_degree", "subtract_mean")
     settings = {name: getattr(arguments, name) for name in (*options, "seed", "level")}
     return observe_images(conditions, channels, arguments.observer, **settings).report()

@@ -49,7 +49,7 @@ def _flag(name: str) -> str:
 def add_task_arguments(parser: argparse.ArgumentParser, several: bool) -> None:
     """With `several`, lesions, counts and reconstructions may be lists, for a sweep."""
     listed: dict[str, Any] = {"nargs": "+", "action": "extend"} if several else {"nargs": 1}
-    many = listed | {"metavar": "N"}
+    many: dict[str, Any] = listed | {"metavar": "N"}
     add = parser.add_argument_group(
         "object and lesion (default: a torso with a defect)"
     ).add_argument
@@ -173,7 +173,8 @@ def tasks_of(arguments: argparse.Namespace) -> list["Task"]:
     for name in _given(arguments, *(pet if volume else spect)):
         raise InputError(f"{_flag(name)} does not apply to --system {arguments.system}.")
     paths = _given(arguments, "activity", "ct", "attenuation")
-    scan = _given(arguments, "pixel_mm", "bq_per_ml") | {k: read_image(v) for k, v in paths.items()}
+    scan = _given(arguments, "pixel_mm", "bq_per_ml")
+    scan |= {k: read_image(v) for k, v in paths.items()}
     options = _given(arguments, "time_s", "scatter_fraction", *_PET, "isotope", *_ORBIT, "views")
     if volume:
         options["collimator"] = Collimator(**_given(arguments, *_COLLIMATOR))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..records import InputError
+from ..records import InputError, unmasked
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def _nearest(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def _from_farthest(values: np.ndarray, count: int) -> np.ndarray:
     distances = _squared_distances(values, values)
-    seeds = list(np.unravel_index(distances.argmax(), distances.shape))
+    seeds = list(divmod(int(distances.argmax()), len(distances)))
     while len(seeds) < count:
-        seeds.append(distances[seeds].min(0).argmax())
+        seeds.append(int(distances[seeds].min(0).argmax()))
     return _settle(values, distances[seeds].argmin(0), count)
 
 
@@ -89,14 +89,14 @@ def cluster_cases(values: ArrayLike, count: int = 2, *, order: ArrayLike | None 
         count: the number of clusters.
         order: (cases,) numbers by whose falling mean the clusters are numbered.
     """
-    values = np.asarray(values, np.float64)
+    values = unmasked(values, np.float64)
     known = ~np.isnan(values)
     if values.ndim != 2 or not known.any(1).all() or not 2 <= count <= len(values):
         raise InputError(
             f"Clustering needs a value in every row of a (cases, variables) array, and 2 to "
             f"`cases` clusters; got the shape {values.shape} and {count} clusters."
         )
-    order = np.zeros(len(values)) if order is None else np.asarray(order, np.float64)
+    order = np.zeros(len(values)) if order is None else unmasked(order, np.float64)
     centred = values - np.nanmean(values, 0)
     parts = []
     for members in sorted(np.unique(known.T, axis=0), key=lambda each: -each.sum()):

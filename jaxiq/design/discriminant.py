@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..records import InputError
+from ..records import InputError, unmasked
+from ..roc.influence import checked_labels
 from .clusters import group_means
 
 _POOR_CORRELATION = 0.2
@@ -42,7 +43,11 @@ class Discriminant:
 
     def scores(self, values: ArrayLike) -> np.ndarray:
         """(cases, functions) Z of (cases, variables) values. NaN counts as the groups' midpoint."""
-        values = np.asarray(values, np.float64)
+        values = unmasked(values, np.float64)
+        if values.shape[-1:] != self.means.shape[1:]:
+            raise InputError(
+                f"Each case needs {self.means.shape[1]} variables; got the shape {values.shape}."
+            )
         return np.where(np.isnan(values), self.means.mean(0), values) @ self.coefficients
 
     def classify(self, values: ArrayLike) -> np.ndarray:
@@ -50,7 +55,7 @@ class Discriminant:
 
         A case is judged by the variables that it has, and must have one.
         """
-        values = np.atleast_2d(np.asarray(values, np.float64))
+        values = np.atleast_2d(unmasked(values, np.float64))
         if values.shape[1:] != self.means.shape[1:] or np.isnan(values).all(1).any():
             raise InputError(
                 f"Each case needs a value of at least one of the {self.means.shape[1]} variables "
@@ -87,8 +92,8 @@ def _moments(values: np.ndarray, codes: np.ndarray, count: int) -> tuple[np.ndar
 
 
 def _coded(values: ArrayLike, groups: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    values = np.asarray(values, np.float64)
-    labels, codes = np.unique(groups, return_inverse=True)
+    values = unmasked(values, np.float64)
+    labels, codes = np.unique(checked_labels(groups, "groups"), return_inverse=True)
     if values.ndim != 2 or codes.shape != values.shape[:1] or not 2 <= len(labels) < len(codes):
         raise InputError(
             "A discriminant needs (cases, variables) values, a group for each case, and more cases "

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..io.numerals import parse_number
 from ..io.tables import Table, name_key, read_table
-from ..records import InputError
+from ..records import InputError, unmasked
 
 _FEWEST_CASES, _MOST_CASES, _MOST_VARIABLES = 6, 2000, 30
 _LABEL = re.compile(
@@ -38,7 +38,7 @@ class Measurements:
     ignored: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        activity, values = (np.asarray(a, np.float64) for a in (self.activity_mbq, self.values))
+        activity, values = (unmasked(a, np.float64) for a in (self.activity_mbq, self.values))
         object.__setattr__(self, "activity_mbq", activity)
         object.__setattr__(self, "values", values)
         object.__setattr__(self, "names", tuple(self.names))

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from ..checks import whole_number
 from ..objects.probabilities import scalar
-from ..records import Estimate, Image, InputError
+from ..records import Estimate, Image, InputError, unmasked
 from ..systems.photons import PhotonCounter
 from .chains import chain_information
 from .entropy import Information, pixel_information
@@ -179,7 +179,7 @@ def _bracket(
 
 def _values(image: Image | ArrayLike) -> np.ndarray:
     try:
-        values = np.asarray(image.values if isinstance(image, Image) else image, np.float64)
+        values = unmasked(image.values if isinstance(image, Image) else image, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"The image must be a rectangular array of numbers: {error}") from error
     if values.size == 0 or not np.isfinite(values).all():

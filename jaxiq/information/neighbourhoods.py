@@ -7,7 +7,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from ..arrays import is_traced
 from ..objects.fields import IsingField
-from ..records import Estimate, InputError
+from ..records import Estimate, InputError, unmasked
 from .entropy import Information, checked_channel, entropy, within
 
 _MOST_PATTERNS = 2**18
@@ -15,7 +15,7 @@ _GROUPS = 10
 
 
 def _stack(images: ArrayLike, least: int) -> np.ndarray:
-    stack = np.asarray(images)
+    stack = unmasked(images)
     if stack.ndim != 3 or len(stack) < least or not np.isfinite(stack).all():
         raise InputError(
             f"This needs at least {least} independent, finite images as (image, y, x); "

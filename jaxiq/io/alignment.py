@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..records import Image, InputError
+from .headers import check_orientation
 from .interfile import GANTRY_FRAME
 
 
@@ -29,6 +30,8 @@ def _index_map(image: Image, like: Image) -> tuple[np.ndarray, np.ndarray]:
                 f"grid; they have {image.values.shape} voxels of {image.spacing_mm} mm and "
                 f"{like.values.shape} of {like.spacing_mm} mm. Save both as NIfTI, or on one grid."
             )
+        if image.origin_mm is None and like.origin_mm is None:
+            check_orientation(image.direction, like.direction, 3, "The two images")
         return np.eye(3), np.zeros(3)
     if all(frames) and frames[0] != frames[1]:
         raise InputError(
@@ -85,7 +88,14 @@ def resample_slices(
     high = np.clip(np.ceil(corners.max(0)) + 2, low + 1, sizes).astype(int)
     needed = image.values[tuple(map(slice, low, high))]
     needed = needed.astype(np.result_type(needed, np.float32), copy=False)
-    values = _average(convert(needed) if convert else needed, matrix, offset - low, shape)
+    needed = convert(needed) if convert else needed
+    gaps = ~np.isfinite(needed)
+    values = _average(
+        np.where(gaps, 0, needed) if gaps.any() else needed, matrix, offset - low, shape
+    )
+    if gaps.any():
+        # A gap, such as an earlier resampling leaves, spoils only the voxels that it reaches.
+        values[_average(gaps.astype(np.float32), matrix, offset - low, shape) > 1e-6] = np.nan
     indices = np.ogrid[tuple(map(slice, shape))]
     for row, start, size in zip(matrix, offset, sizes, strict=True):
         centres = start + sum(step * index for step, index in zip(row, indices, strict=True))

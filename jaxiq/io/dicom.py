@@ -75,12 +75,32 @@ def _group(dataset: Any, frame: int, sequence: str, *keywords: str, default: Any
     return next((value for value in values if value is not None), default)
 
 
+def _check_linear(dataset: Any, frame: int) -> None:
+    """Refuse a real-world mapping that is a table, or that has several pieces in one unit."""
+    world = "RealWorldValueMappingSequence"
+    items = tag(dataset, "PerFrameFunctionalGroupsSequence", frame, world)
+    items = items or tag(dataset, "SharedFunctionalGroupsSequence", world) or tag(dataset, world)
+    units = [tag(item, "MeasurementUnitsCodeSequence", "CodeValue") for item in items or ()]
+    lines = {
+        (tag(item, "RealWorldValueSlope"), tag(item, "RealWorldValueIntercept"))
+        for item, unit in zip(items or (), units, strict=True)
+        if unit == units[0]
+    }
+    if len(lines) > 1 or tag(items, "RealWorldValueLUTData") is not None:
+        raise InputError(
+            f"{dataset.filename} maps its values by a table or in pieces. Export it with one slope."
+        )
+
+
 def _rescaling(dataset: Any, frame: int) -> tuple[float, float, str]:
     """Slope, intercept and units. A real-world mapping starts from the stored values too."""
     rescale, world = "PixelValueTransformationSequence", "RealWorldValueMappingSequence"
     units = tag(dataset, "Units") or _group(dataset, frame, rescale, "RescaleType", default="")
     slope = _group(dataset, frame, world, "RealWorldValueSlope")
-    if slope is None or ("Units" in dataset and "RescaleSlope" in dataset):
+    classic = "Units" in dataset and "RescaleSlope" in dataset
+    if not classic:
+        _check_linear(dataset, frame)
+    if slope is None or classic:
         slope = _group(dataset, frame, rescale, "RescaleSlope", default=1)
         intercept = _group(dataset, frame, rescale, "RescaleIntercept", default=0)
     else:

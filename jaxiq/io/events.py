@@ -1,5 +1,6 @@
 """Event lists in CSV, Excel and NumPy files."""
 
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -9,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from ..records import InputError
-from .numerals import parse_number
+from .numerals import decimal_marks, parse_number
 from .sheets import check_cells, is_workbook, read_text, split_text
-from .tables import name_key, read_table, table_from_sheet
+from .tables import SUMMARIES, Table, name_key, read_table, table_from_sheet
 
 _FIRST_LINES = 32
+_UNPACKED_BY_NUMPY = (".gz", ".bz2", ".xz", ".lzma")
 
 
 def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray:
@@ -43,26 +45,48 @@ def read_events(path: str | PathLike[str], columns: Sequence[str]) -> np.ndarray
     return np.stack([table.numbers(name) for name in columns], 1)
 
 
+def _number_type(head: Table, column: str) -> str:
+    """The type as which NumPy reads a column as `Table.numbers` would, or else fails."""
+    # Unless commas separate, 1.234 may be a thousand: only a cell such as 1.5 rules that out.
+    sure = head.separator == "," or decimal_marks(head.texts(column)) == {"."}
+    return "f8" if sure else "i8"
+
+
 def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
-    """The events, if the lines below the header hold nothing but numbers and commas.
+    """The events, if every line below the header is a whole row, with plain numbers for them.
 
     NumPy reads those in a fraction of the time and memory that a table of text takes.
     """
+    if path.suffix in _UNPACKED_BY_NUMPY:
+        return None
     try:
         with path.open(encoding="utf-8-sig") as file:
             sheet = split_text("".join(islice(file, _FIRST_LINES)), str(path))
-            head = table_from_sheet(sheet, columns)
-            chosen = [head.columns.index(head.require(name)) for name in columns]
-            file.seek(0)
-            values = np.loadtxt(file, float, None, ",", skiprows=head.rows[0] - 1, ndmin=2)
-    except (InputError, ValueError):
+        head = table_from_sheet(sheet, columns)
+        rows = zip(sheet.numbers, sheet.rows, strict=True)
+        header = next(row for number, row in rows if number not in head.skipped)
+        named = [place for place, cell in enumerate(header) if cell.strip()]
+        chosen = [named[head.columns.index(head.require(name))] for name in columns]
+        types = {
+            place: _number_type(head, name) for place, name in zip(chosen, columns, strict=True)
+        }
+        # Before NumPy 2.3, a fraction in a column of whole numbers is cut off with a warning.
+        with warnings.catch_warnings(action="error"):
+            table = np.loadtxt(
+                path.resolve(),
+                [(f"f{place}", types.get(place, "U12")) for place in range(named[-1] + 1)],
+                comments=None,
+                delimiter=head.separator,
+                skiprows=head.rows[0] - 1,
+                ndmin=1,
+                encoding="utf-8-sig",
+            )
+    except (ValueError, Warning):
         return None
-    check_cells(str(path), values.size)
-    rows = zip(sheet.numbers, sheet.rows, strict=True)
-    header = next(row for number, row in rows if number not in head.skipped)
-    named = np.flatnonzero([cell.strip() for cell in header])
-    plain = head.separator == "," and values.shape[1] == named[-1] + 1
-    return values.take(named[chosen], 1) if plain and np.isfinite(values).all() else None
+    check_cells(str(path), len(table) * (named[-1] + 1))
+    events = np.stack([table[f"f{place}"] for place in chosen], 1, dtype=np.float64)
+    summary = any(name_key(str(cell)) in SUMMARIES for cell in table[-1].item())
+    return None if summary or not np.isfinite(events).all() else events
 
 
 def _from_numpy(path: Path, columns: list[str]) -> np.ndarray:

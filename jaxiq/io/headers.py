@@ -37,13 +37,22 @@ def check_size(shape: Sequence[int], path: Path | str) -> None:
 
 def check_finite(values: np.ndarray, path: Path | str) -> None:
     """Refuse values, whose last axes are (z, y, x), with a NaN or an infinity among them."""
-    if not np.isfinite([values.min(), values.max()]).all():
-        bad = ~np.isfinite(values)
+    flat = values.ravel("K")
+    # A sum of squares shows any fault in one pass, though it may also overflow.
+    if not np.isfinite(np.vdot(flat, flat)) and (bad := ~np.isfinite(values)).any():
         z, y, x = np.unravel_index(bad.argmax(), bad.shape)[-3:]
         raise InputError(
             f"{path} has NaN or infinite values in {bad.sum():,} of its voxels, the first at "
             f"x, y, z = {x}, {y}, {z}. Give them a value, such as 0 outside the body."
         )
+
+
+def check_orientation(
+    first: np.ndarray | None, other: np.ndarray | None, axes: int, names: str
+) -> None:
+    """Refuse directions that differ in the first `axes` of x, y and z. None is unknown."""
+    if first is not None and other is not None and np.abs(first - other)[:, :axes].max() > 0.1:
+        raise InputError(f"{names} are stored in different orientations. Export them alike.")
 
 
 def check_length(found: int, needed: int, path: Path) -> None:

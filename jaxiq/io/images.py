@@ -10,7 +10,7 @@ import numpy as np
 
 from ..records import Image, InputError
 from . import dicom
-from .headers import check_finite, check_size, reading
+from .headers import check_finite, check_orientation, check_size, reading
 from .interfile import read_interfile
 from .volumes import read_itk, read_numpy
 
@@ -37,6 +37,8 @@ class Stack:
         units: as in `Image`.
         names: where each image came from.
         notes: what was assumed, a sentence each.
+        origins_mm: (image, 3), each image's as in `Image`. None unless all the files have one.
+        direction: as in `Image`. None if no file says.
     """
 
     values: np.ndarray
@@ -44,6 +46,8 @@ class Stack:
     units: str
     names: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    origins_mm: np.ndarray | None = None
+    direction: np.ndarray | None = None
 
 
 def file_format(path: Path) -> str:
@@ -153,6 +157,12 @@ def read_image(path: str | Path) -> Image:
     return dataclasses.replace(image, values=image.values[0])
 
 
+def stated_direction(image: Image) -> np.ndarray | None:
+    """An image's direction, or None if its file may not have given one."""
+    silent = image.origin_mm is None and np.array_equal(image.direction, np.eye(3))
+    return None if silent else image.direction
+
+
 def _check_alike(first: Image, other: Image, names: str) -> None:
     shapes = first.values.shape[1:], other.values.shape[1:]
     if shapes[0] != shapes[1]:
@@ -169,9 +179,9 @@ def _check_alike(first: Image, other: Image, names: str) -> None:
         )
     if first.units and other.units and first.units != other.units:
         raise InputError(f"{names} have unequal units, {first.units} and {other.units}.")
-    placed = first.origin_mm is not None and other.origin_mm is not None
-    if placed and np.abs(first.direction - other.direction)[:, : len(spacings[0])].max() > 0.1:
-        raise InputError(f"{names} are stored in different orientations. Export them alike.")
+    # A file with neither a position nor a turn does not say how it lies, unless the other is alike.
+    if (first.origin_mm is None) == (other.origin_mm is None):
+        check_orientation(first.direction, other.direction, len(spacings[0]), names)
 
 
 def read_stack(paths: str | Path | Sequence[str | Path]) -> Stack:
@@ -202,6 +212,7 @@ def read_stack(paths: str | Path | Sequence[str | Path]) -> Stack:
     first, notes = images[0], ()
     values = np.concatenate([i.values for i in images]) if images[1:] else first.values
     spacing = tuple(np.fmax.reduce([image.spacing_mm for image in images]).tolist())
+    origins = [image.origin_mm for image in images for _ in image.values]
     if values.shape[1] == 1:
         values, spacing = values[:, 0], spacing[1:]
     elif len(values) == 1:
@@ -211,5 +222,8 @@ def read_stack(paths: str | Path | Sequence[str | Path]) -> Stack:
             "neighbouring slices of one scan are not.",
         )
         names = [f"{names[0]}[{i}]" for i in range(len(values))]
+        origins = [None]
     units = next((image.units for image in images if image.units), "")
-    return Stack(values, spacing, units, tuple(names), notes)
+    placed = None if None in origins else np.array(origins)
+    direction = next((one for one in map(stated_direction, images) if one is not None), None)
+    return Stack(values, spacing, units, tuple(names), notes, placed, direction)

@@ -31,7 +31,7 @@ class Projections:
         angles_deg: (angle,), where the detector was: 0° in front, 90° on the patient's left.
         radius_mm: (angle,), from the axis to the detector.
         spacing_mm: between rows and between bins, (z, bin).
-        time_s: for each view; NaN where the file does not say.
+        time_s: of each view, or (angle,) if they differ; NaN where the file does not say.
         window_kev: the energy window's lower and upper limits; NaN where the file does not say.
         isotope: such as "Tc-99m", or "".
         notes: what was assumed, a sentence each.
@@ -41,7 +41,7 @@ class Projections:
     angles_deg: np.ndarray
     radius_mm: np.ndarray
     spacing_mm: tuple[float, float]
-    time_s: float
+    time_s: float | np.ndarray
     window_kev: tuple[float, float]
     isotope: str = ""
     notes: tuple[str, ...] = ()
@@ -227,6 +227,15 @@ def _upright(dataset: Any, head: int, angle_deg: float, views: np.ndarray) -> np
     return views[:, :: int(np.sign(down)), :: int(np.sign(along))]
 
 
+def _energy_ranges(dataset: Any, window: int) -> np.ndarray:
+    """(ranges, 2) in keV: a window may gather the counts of several peaks."""
+    items = tag(dataset, "EnergyWindowInformationSequence", window, "EnergyWindowRangeSequence")
+    ends = [f"EnergyWindow{end}Limit" for end in ("Lower", "Upper")]
+    return np.array(
+        [[tag(item, end, default=math.nan) for end in ends] for item in items or [None]], float
+    )
+
+
 def _from_dicom(path: Path, window: int | None) -> Projections:
     dataset = dicom.load(path)
     if dataset is None or not dicom.is_tomographic(dataset):
@@ -242,15 +251,12 @@ def _from_dicom(path: Path, window: int | None) -> Projections:
     rotations = tag(dataset, "RotationInformationSequence", default=[])
     if len({tag(rotation, "TableTraverse") for rotation in rotations}) > 1:
         raise InputError(f"{path} holds several bed positions. Export one of them.")
-    limits = []
-    for index in range(energies.max() + 1):
-        item = tag(dataset, "EnergyWindowInformationSequence", index, "EnergyWindowRangeSequence")
-        ends = (f"EnergyWindow{end}Limit" for end in ("Lower", "Upper"))
-        limits.append(tuple(float(tag(item, end, default=math.nan)) for end in ends))
+    ranges = [_energy_ranges(dataset, index) for index in range(energies.max() + 1)]
+    limits = [(float(ends[:, 0].min()), float(ends[:, 1].max())) for ends in ranges]
     index = _choose(limits, window, path)
     chosen = energies == index
     numbered = dicom.frame_vector(dataset, "AngularViewVector") - 1
-    counts, angles, radii = [], [], []
+    counts, angles, radii, times = [], [], [], []
     for head, turn in sorted(set(zip(heads[chosen].tolist(), turns[chosen].tolist(), strict=True))):
         frames = np.flatnonzero(chosen & (heads == head) & (turns == turn))
         views = numbered[frames] if "AngularViewVector" in dataset else np.arange(len(frames))
@@ -264,16 +270,21 @@ def _from_dicom(path: Path, window: int | None) -> Projections:
         counts.append(_upright(dataset, head, first_angle, stored[frames]))  # pyright: ignore
         angles.append(orbit)
         radii.append(distances)
+        duration = tag(rotations, turn, "ActualFrameDuration") or tag(
+            rotations, "ActualFrameDuration"
+        )
+        times += [float(duration or "nan") / 1000] * len(frames)
+    parts = " and ".join(f"{low:g} to {high:g}" for low, high in ranges[index])
     rows_mm, bins_mm = numbers(tag(dataset, "PixelSpacing", default=[math.nan] * 2)).tolist()
     return Projections(
         np.concatenate(counts),
         np.concatenate(angles),
         np.concatenate(radii),
         (rows_mm, bins_mm),
-        float(tag(dataset, "RotationInformationSequence", "ActualFrameDuration", default="nan"))
-        / 1000,
+        times[0] if len(np.unique(times)) == 1 else np.array(times),
         limits[index],
         dicom.isotope(dataset),
+        (f"The energy window has the parts {parts} keV.",) * (len(ranges[index]) > 1),
     )
 
 
@@ -314,4 +325,7 @@ def read_projections(
     order = np.roll(order, -np.flatnonzero(gaps > gaps.max() - 1e-3)[0])
     angles = angles[order]
     angles[angles >= angles[0]] -= 360 * (angles[-1] < angles[0])
-    return replace(found, counts=found.counts[order], angles_deg=angles, radius_mm=radii[order])
+    times = found.time_s[order] if isinstance(found.time_s, np.ndarray) else found.time_s
+    return replace(
+        found, counts=found.counts[order], angles_deg=angles, radius_mm=radii[order], time_s=times
+    )

@@ -76,8 +76,9 @@ def _separator(text: str) -> str:
         numbers = sum(parse_number(cell.strip()) is not None for row in rows for cell in row)
         return numbers, 2 * max(Counter(map(len, rows)).values(), default=0) > len(lines)
 
-    best = max(_SEPARATORS, key=merit)
-    return best if any(best in line for line in lines) else ","
+    found = [one for one in _SEPARATORS if any(one in line for line in lines)]
+    best = max(_SEPARATORS, key=merit) if set(found) - {","} else ","
+    return best if best in found else ","
 
 
 def split_text(text: str, source: str, first_row: int = 1) -> Sheet:

@@ -16,7 +16,7 @@ from .sheets import Sheet, check_cells, is_workbook, read_text, read_workbook, s
 
 MAX_COLUMNS = 2000
 _HEADER_WITHIN = 100
-_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
+SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?", "."}
 
 
@@ -204,7 +204,7 @@ def _check_ends(sheet: Sheet, start: int, table: Table) -> None:
                 f"{sheet.numbers[start]}. Put the names above all data."
             )
     for column in table.cells:
-        if name_key(column[-1]) in _SUMMARIES and column.count(column[-1]) == 1:
+        if name_key(column[-1]) in SUMMARIES and column.count(column[-1]) == 1:
             raise InputError(
                 f"{table.where(-1)} is a summary ({_shown(column[-1])}), not data. Delete the row."
             )

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,13 @@ _NIFTI_TYPES = {
     2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8",
     1280: "u8",
 }  # fmt: skip
-_MILLIMETRES = {"m": 1000.0, "cm": 10.0, "um": 0.001}
+_MILLIMETRES = {
+    r"|\?+|mm|millimet(er|re)s?": 1.0,
+    r"cm|centimet(er|re)s?": 10.0,
+    r"m|met(er|re)s?": 1000.0,
+    r"[uµμ]m|microns?|micromet(er|re)s?": 1e-3,
+    r"nm|nanomet(er|re)s?": 1e-6,
+}
 
 
 def _four_axes(shape: tuple[int, ...], path: Path | str) -> tuple[int, ...]:
@@ -81,11 +87,28 @@ def _open(path: Path) -> Any:
     return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
 
 
-def _read_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, bool, bool]:
-    """The values, and whether the file gives a spacing, and a position.
+class _Content(NamedTuple):
+    """The values, and the (x, y, z) spacing and origin, which are NaN if they are not given."""
 
-    In silence, ITK pads a short file with zeros, turns NaN into 0 and a spacing of 0 into 1, and
-    takes the values of scan.nii.gz from a scan.nii beside it.
+    values: np.ndarray
+    spacing_mm: np.ndarray
+    origin_mm: np.ndarray
+
+
+def _three(numbers: Any, fill: float = math.nan) -> np.ndarray:
+    return np.array([*numbers, fill, fill, fill][:3], np.float64)
+
+
+def _rescaled(values: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    if slope == 1 and not intercept:
+        return values
+    double = values.dtype.kind == "f" and values.dtype.itemsize == 8
+    return (values * np.float64(slope) + intercept).astype("f8" if double else "f4")
+
+
+def _read_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> _Content:
+    """In silence, ITK pads a short file with zeros, turns NaN into 0 and a spacing of 0 into 1,
+    ignores an sform's scales, and takes the values of scan.nii.gz from a scan.nii beside it.
     """
     with _open(path) as file:
         header = file.read(348)
@@ -98,30 +121,34 @@ def _read_nifti(path: Path, reader: Any, shape: tuple[int, ...]) -> tuple[np.nda
     size = math.prod(shape) * int(reader.GetMetaData("bitpix")) // 8
     # A negative offset says that the values end with the file.
     start = max(stored.stat().st_size - size, 0) if start < 0 else start
+    start = max(start, 352) if stored == path else start
     needed = start + size
     content = np.empty(needed + 1, np.uint8)
     with _open(stored) as file:
         check_length(file.readinto(content), needed, stored)
     kind = _NIFTI_TYPES[int(reader.GetMetaData("datatype"))]
-    values, nifti = content[start:needed].view(order + kind), header[344:].startswith(b"n")
+    values = content[start:needed].view(order + kind)
+    # SPM keeps an Analyze file's factors in the same place. A slope of 0 stands for no scaling.
     factors = np.nan_to_num(np.frombuffer(header, order + "f4", 2, 112), posinf=0, neginf=0)
-    slope, intercept = factors.astype(np.float64) * nifti
-    if slope not in (0, 1) or intercept:
-        values = (values * (slope or np.float64(1)) + intercept).astype(
-            "f8" if kind == "f8" else "f4"
-        )
-    qform, sform = np.frombuffer(header, order + "i2", 2, 252) * nifti
-    pixel = np.frombuffer(header, order + "f4", 2, 80)
-    return values, bool(sform or pixel.all()), bool(qform or sform)
+    values = _rescaled(values, *factors.tolist()) if factors[0] else values
+    qform, sform = np.frombuffer(header, order + "i2", 2, 252) * header[344:].startswith(b"n")
+    sizes, spacing = np.frombuffer(header, order + "f4", 3, 80), _three(reader.GetSpacing())
+    if sform and not qform:
+        matrix = np.frombuffer(header, order + "f4", 12, 280).reshape(3, 4)[:, :3]
+        sizes = np.linalg.norm(matrix.astype(np.float64), axis=0)
+        scaled = sizes * {1: 1000, 3: 1e-3}.get(header[123] & 7, 1)
+        spacing = np.where(abs(scaled / abs(spacing) - 1) > 1e-4, scaled, spacing)
+    origin = _three(reader.GetOrigin(), 0) if qform or sform else _three(())
+    return _Content(values, np.where(abs(sizes) > 0, spacing, np.nan), origin)
 
 
 def _text_header(path: Path) -> dict[str, str]:
     """The keys of a MetaImage or NRRD header, for ITK does not tell which were left out."""
     keys = {}
     with path.open("rb") as file:
-        for line in file.read(2**20).decode("latin-1").splitlines():
+        for line in file.read(2**20).decode(errors="replace").splitlines():
             if found := re.match(r"([\w ]+)[=:](.*)", line):
-                keys.setdefault(found[1].strip().lower(), found[2].strip())
+                keys.setdefault(found[1].replace(" ", "").lower(), found[2].strip())
             if "elementdatafile" in keys or (not line and "dimension" in keys):
                 break
     return keys
@@ -141,6 +168,35 @@ def _check_raw(path: Path, keys: dict[str, str], needed: int) -> None:
             )
 
 
+def _millimetres(path: Path, keys: dict[str, str]) -> np.ndarray:
+    """The length of each axis's unit, (x, y, z). It is NaN for a unit that is no known length."""
+    listed = keys.get("spaceunits", keys.get("units", ""))
+    names = re.findall(r'"([^"]*)"', listed) or [keys.get("distanceunits", "")] * 3
+    lengths = [
+        next((mm for unit, mm in _MILLIMETRES.items() if re.fullmatch(unit, name, re.I)), math.nan)
+        for name in names[:3]
+    ]
+    if "spaceunits" in keys and len(set(lengths)) > 1:
+        raise InputError(f"{path} has the space units {listed}. Export it in one unit.")
+    return _three(lengths, 1.0)
+
+
+def _read_with_text_header(path: Path, reader: Any) -> _Content:
+    import SimpleITK as sitk
+
+    keys = _text_header(path)
+    _check_raw(path, keys, _stored_bytes(reader))
+    slope, offset = (keys.get(f"elementtointensityfunction{end}") for end in ("slope", "offset"))
+    values = sitk.GetArrayFromImage(reader.Execute())
+    values = _rescaled(values, float(slope or 1) or 1, float(offset or 0))
+    spaced = {"elementspacing", "elementsize", "spacings", "spacedirections"} & set(keys)
+    placed = {"offset", "origin", "position", "spaceorigin"} & set(keys)
+    unknown = np.isnan(_three(map(float, keys.get("spacings", "").split()), 1.0))
+    unit = _millimetres(path, keys)
+    spacing = np.where(unknown, np.nan, unit * _three(reader.GetSpacing() if spaced else ()))
+    return _Content(values, spacing, unit * _three(reader.GetOrigin(), 0) if placed else _three(()))
+
+
 def read_itk(path: Path, kind: str) -> Image:
     """A file whose `kind` is "NIfTI", "NRRD" or "MetaImage"."""
     import SimpleITK as sitk
@@ -156,29 +212,17 @@ def read_itk(path: Path, kind: str) -> Image:
                 f"{path} has {reader.GetNumberOfComponents()} values in each voxel, as a colour "
                 "or vector image does. Export one value a voxel."
             )
-        scale = 1.0
-        if kind == "NIfTI":
-            values, spaced, placed = _read_nifti(path, reader, shape)
-        else:
-            keys = _text_header(path)
-            _check_raw(path, keys, _stored_bytes(reader))
-            spaced = {"elementspacing", "elementsize", "spacings", "space directions"} & set(keys)
-            placed = {"offset", "origin", "position", "space origin"} & set(keys)
-            unit = re.match(r'"(\w+)"', keys.get("space units", keys.get("units", "")))
-            scale = _MILLIMETRES.get(unit[1], 1.0) if unit else 1.0
-            values = sitk.GetArrayFromImage(reader.Execute())
-        values = _real(values, path).reshape(shape)
+        nifti = kind == "NIfTI"
+        content = (
+            _read_nifti(path, reader, shape) if nifti else _read_with_text_header(path, reader)
+        )
+        values = _real(content.values, path).reshape(shape)
     axes = reader.GetDimension()
-    kept = min(axes, 3)
-    spacing, origin, direction = np.full(3, np.nan), np.zeros(3), np.eye(3)
-    steps = np.array(reader.GetSpacing()[:kept])
-    if spaced:
-        spacing[:kept] = scale * abs(steps)
-    origin[:kept] = scale * np.array(reader.GetOrigin()[:kept])
+    kept, direction = min(axes, 3), np.eye(3)
     direction[:kept, :kept] = np.reshape(reader.GetDirection(), (axes, axes))[:kept, :kept]
-    direction[:, :kept] *= np.where(steps < 0, -1, 1)
-    x, y, z = origin.tolist()
-    position = (x, y, z) if placed and spaced else None
+    direction *= np.where(_three(reader.GetSpacing()) < 0, -1, 1)
+    (x, y, z), spacing = content.origin_mm.tolist(), abs(content.spacing_mm)
+    position = (x, y, z) if np.isfinite([x, y, z, *spacing[:2]]).all() else None
     return Image(values, tuple(spacing[::-1].tolist()), "", position, direction)
 
 

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import namespace
+from ..arrays import in_floats, namespace
 from ..records import InputError
 
 
 def finite_arrays(**arrays: Any) -> tuple[Any, ...]:
     """The arrays' namespace, then each array in its floats. Plain arrays must be finite."""
-    xp = namespace(*arrays.values())
-    floats = [xp.asarray(array, float) for array in arrays.values()]
+    xp, *floats = in_floats(*arrays.values())
     for name, array in zip(arrays, floats, strict=True):
         if xp is np and not np.isfinite(array).all():
             raise InputError(

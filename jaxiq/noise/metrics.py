@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import divide
-from ..records import InputError
+from ..records import InputError, unmasked
 from .backend import finite_arrays
 
 Value = TypeVar("Value")
@@ -34,7 +34,7 @@ class NoiseMetrics(Generic[Value]):
 
 def check_region(region: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     """`region` as a boolean mask of some voxels of the last axes of `shape`."""
-    mask = np.asarray(region)
+    mask = unmasked(region)
     if mask.ndim == 0 or mask.shape != shape[-mask.ndim :]:
         raise InputError(f"The region's shape {mask.shape} must end the images' shape {shape}.")
     if not np.isin(mask, (0, 1)).all():

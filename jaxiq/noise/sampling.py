@@ -6,7 +6,6 @@ the difference-image method (Rahmim and Tang 2013, section 5.1).
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +14,16 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri, stdtrit
 
 from ..arrays import divide
-from ..records import Estimate, InputError
+from ..batching.blocks import over_blocks
+from ..records import Estimate, InputError, unmasked
 from .backend import finite_arrays, group_sums, spacings
-from .metrics import NoiseMetrics, check_region, roughness
+from .metrics import NoiseMetrics, check_region
 from .spectra import Spectrum
 
 # With fewer images than this, the spread between images says too little about the error.
 _FEWEST_FOR_JACKKNIFE = 8
-_CHUNK_VALUES = 2**16
+# Fewer neighbouring values than this are slow to read from each image.
+_LEAST_RUN = 1024
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _jackknife(squares: np.ndarray) -> Estimate:
 def _stack(images: ArrayLike) -> np.ndarray:
     if isinstance(images, list | tuple) and len(shapes := set(map(np.shape, images))) > 1:
         raise InputError(f"The images must all have one size; got {sorted(shapes)}.")
-    stack = np.asarray(images)
+    stack = unmasked(images)
     if stack.ndim < 2 or len(stack) < 2 or stack.size == 0:
         raise InputError(
             f"Noise cannot be told from structure in an array of shape {stack.shape}. "
@@ -71,11 +72,42 @@ def _stack(images: ArrayLike) -> np.ndarray:
     return stack
 
 
-def _chunks(stack: np.ndarray) -> Iterator[np.ndarray]:
-    """The images in float64, a few at a time."""
-    step = max(1, _CHUNK_VALUES // stack[0].size)
-    for start in range(0, len(stack), step):
-        yield finite_arrays(stack=stack[start : start + step])[1]
+def _taken(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    taken = np.empty((*values.shape[:-1], len(inside)), values.dtype)
+    over_blocks(
+        lambda at: values[at].take(inside, -1, taken[at], "clip"), len(taken), taken[0].size
+    )
+    return taken
+
+
+def _mean_image(stack: np.ndarray) -> np.ndarray:
+    """The mean over the first axis in float64, of values that must be finite."""
+    mean = np.empty(stack.shape[1:])
+
+    def fill(block: slice) -> None:
+        mean[block] = stack[:, block].mean(0, dtype=np.float64)
+
+    with np.errstate(invalid="ignore"):
+        over_blocks(
+            fill, len(mean), stack.size // len(mean), -(-_LEAST_RUN * len(mean) // mean.size)
+        )
+    if not np.isfinite(mean).all():
+        finite_arrays(stack=stack)
+    return mean
+
+
+def _half_power(images: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """The periodograms, for the frequencies of the last axis that are not negative."""
+    transform = np.fft.rfft(images)
+    np.fft.fftn(transform, axes=axes[:-1], out=transform)
+    power = np.square(transform.real)
+    power += np.square(transform.imag, out=transform.imag)
+    return power
+
+
+def _copies(size: int) -> np.ndarray:
+    """How many frequencies each column of `_half_power` stands for."""
+    return np.where(2 * np.arange(size // 2 + 1) % size == 0, 1, 2)
 
 
 def _evenness(variance: np.ndarray, freedom: int) -> np.ndarray:
@@ -84,18 +116,24 @@ def _evenness(variance: np.ndarray, freedom: int) -> np.ndarray:
     return np.minimum(divide(variance.mean(-1) ** 2, fourth, 1), 1)
 
 
-def _independent_voxels(residuals: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """How many independent voxels a region is worth, from residuals (images, ..., voxels).
+def _independent_voxels(values: np.ndarray, mean: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """How many independent voxels a region is worth, from its values (images, ..., voxels).
 
     It is Satterthwaite's (tr K)² / tr K², with the correlation taken from the periodogram.
     """
-    freedom, axes = len(residuals) - 1, tuple(range(-mask.ndim, 0))
-    box = mask[tuple(slice(index.min(), index.max() + 1) for index in np.nonzero(mask))]
-    images = np.zeros(residuals.shape[:-1] + box.shape)
-    images[..., box] = residuals
-    power = (np.abs(np.fft.fftn(images, axes=axes)) ** 2).sum(0)
-    whiteness = divide(power.mean(axes) ** 2 * (1 + 1 / freedom), (power**2).mean(axes), 1)
-    share = np.minimum(whiteness, 1) * _evenness((residuals**2).sum(0), freedom)
+    freedom, axes = len(values) - 1, tuple(range(-mask.ndim, 0))
+    used = (np.flatnonzero(mask.any(tuple(set(axes) - {axis}))) for axis in axes)
+    box = mask[tuple(slice(index[0], index[-1] + 1) for index in used)]
+    image, power, squares = np.zeros((*mean.shape[:-1], box.size)), 0, 0
+    inside = slice(None) if box.all() else np.flatnonzero(box)
+    for one in values:
+        image[..., inside] = one - mean
+        power += _half_power(image.reshape(mean.shape[:-1] + box.shape), axes)
+        squares += image[..., inside] ** 2
+    weights = _copies(box.shape[-1]) / box.size
+    first, second = ((power**order * weights).sum(axes) for order in (1, 2))
+    whiteness = divide(first**2 * (1 + 1 / freedom), second, 1)
+    share = np.minimum(whiteness, 1) * _evenness(np.asarray(squares), freedom)
     # The square of an estimated trace is itself too large, by 2 tr K² / freedom.
     return np.maximum(mask.sum() * share - 2 / freedom, 1)
 
@@ -121,19 +159,27 @@ def measured_noise_metrics(
             "Give at least two repeated images, along an axis before the region's."
         )
     values = stack.reshape(*stack.shape[: -mask.ndim], -1)
-    values = values if mask.all() else values.take(np.flatnonzero(mask), -1)
-    count = len(values)
-    mean = values.mean(0, dtype=np.float64)
-    parts = []
-    for chunk in _chunks(values):
-        noise = chunk - mean
-        parts.append((roughness(chunk), roughness(noise), noise.mean(-1) ** 2, (noise**2).mean(-1)))
+    values = values if mask.all() else _taken(values, np.flatnonzero(mask))
+    count, mean = len(values), _mean_image(values)
+    level = mean.mean(-1, keepdims=True)
+
+    def moments(block: slice) -> tuple[np.ndarray, ...]:
+        """Each image's two roughnesses, and the squared mean and mean square of its noise."""
+        noise = values[block] - mean
+        average, square = noise.mean(-1), np.vecdot(noise, noise) / noise.shape[-1]
+        noise -= average[..., None]
+        noisy = np.vecdot(noise, noise)
+        noise += mean - level
+        freedom = max(noise.shape[-1] - 1, 1)
+        return np.vecdot(noise, noise) / freedom, noisy / freedom, average**2, square
+
+    parts = over_blocks(moments, count, mean.size)
     spatial, noisy, ensemble, voxel = map(np.concatenate, zip(*parts, strict=True))
 
     if count >= _FEWEST_FOR_JACKKNIFE:
         noisy, voxel = _jackknife(noisy), _jackknife(voxel)
     else:
-        freedom = (count - 1) * _independent_voxels(values - mean, mask)
+        freedom = (count - 1) * _independent_voxels(values, mean, mask)
         method = "chi-square, for Gaussian noise with the correlation seen in the region"
         noisy, voxel = (
             chi_square_estimate(squares.sum(0) / (count - 1), freedom, method)
@@ -148,11 +194,12 @@ def measured_noise_metrics(
     )
 
 
-def _places_in_half(shape: tuple[int, ...]) -> np.ndarray:
-    """Where a flat `rfftn` holds each centred frequency, or its opposite, which has its power."""
-    index = np.ix_(*(np.arange(n) - n // 2 for n in shape))
-    side, half = np.where(index[-1] < 0, -1, 1), (*shape[:-1], shape[-1] // 2 + 1)
-    return np.ravel_multi_index([side * along for along in index], half, "wrap")
+def _whole(half: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The centred spectrum, in which each frequency has the power of its opposite."""
+    opposite = np.ix_(
+        *(-np.arange(n) % n for n in shape[:-1]), np.arange((shape[-1] - 1) // 2, 0, -1)
+    )
+    return np.fft.fftshift(np.concatenate([half, half[opposite]], -1))
 
 
 def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
@@ -167,31 +214,31 @@ def measured_nps(images: ArrayLike, spacing_mm: ArrayLike) -> MeasuredNPS:
     """
     stack = _stack(images)
     spacing = spacings(spacing_mm, stack.ndim - 1)
-    count, mean = len(stack), stack.mean(0, dtype=np.float64)
-    grid = Spectrum(np.zeros(mean.shape), spacing)
+    count, mean = len(stack), _mean_image(stack)
+    grid = Spectrum(mean, spacing)
     frequency, ring = grid.rings()
+    copies = _copies(mean.shape[-1])
     sizes = np.bincount(ring.ravel())[: len(frequency)]
-    places = _places_in_half(mean.shape)
-    _, first, copies = np.unique(places, return_index=True, return_counts=True)
-    half_ring = ring.ravel()[first]
-    total, squares, profiles = np.zeros(len(first)), np.zeros(mean.shape), []
-    for chunk in _chunks(stack):
-        noise = chunk - mean
-        if count < _FEWEST_FOR_JACKKNIFE:
-            squares += (noise**2).sum(0)
-        transform = np.fft.rfftn(noise, axes=grid.axes).reshape(len(chunk), -1)
-        power = np.real(transform) ** 2 + np.imag(transform) ** 2
-        total += power.sum(0)
-        profiles.append(group_sums(power * copies, half_ring)[:, : len(sizes)])
+    ring = np.fft.ifftshift(ring)[..., : len(copies)].copy()
+
+    def powers(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        power = _half_power(stack[block] - mean, grid.axes)
+        return power.sum(0), group_sums(power * copies, ring)[:, : len(sizes)]
+
+    totals, profiles = zip(*over_blocks(powers, count, mean.size), strict=True)
     unit = math.prod(spacing) / mean.size
-    total, profiles = unit * total[places], np.concatenate(profiles) * (unit / sizes)
+    total, profiles = unit * np.asarray(sum(totals)), np.concatenate(profiles) * (unit / sizes)
+    del totals
     if count >= _FEWEST_FOR_JACKKNIFE:
         radial = _jackknife(profiles)
     else:
-        independent = np.maximum(sizes * _evenness(squares.ravel(), count - 1), 1)
+        squares = sum((image - mean) ** 2 for image in stack)
+        independent = np.maximum(sizes * _evenness(np.ravel(squares), count - 1), 1)
         radial = chi_square_estimate(
             profiles.sum(0) / (count - 1),
             (count - 1) * independent,
             "chi-square, for Gaussian noise of one power around each ring",
         )
-    return MeasuredNPS(Spectrum(total / (count - 1), spacing), frequency, radial)
+    return MeasuredNPS(
+        Spectrum(_whole(total / (count - 1), mean.shape), spacing), frequency, radial
+    )

@@ -53,10 +53,12 @@ class Spectrum:
         """
         step = 1 / max(n * d for n, d in zip(self.shape, self.spacing_mm, strict=True))
         grids = np.meshgrid(*self.frequency_per_mm, indexing="ij", sparse=True)
-        ring = np.rint(np.sqrt(sum(grid**2 for grid in grids)) / step).astype(int)
         last = round(max(abs(axis[0]) for axis in self.frequency_per_mm) / step)
-        used, index = np.unique(np.minimum(ring, last + 1), return_inverse=True)
-        return used[used <= last] * step, index.reshape(self.shape)
+        radius = np.sqrt(sum(grid**2 for grid in grids))
+        radius /= step
+        ring = np.minimum(np.rint(radius, out=radius), last + 1, out=radius).astype(int)
+        used = np.bincount(ring.ravel()) > 0
+        return np.flatnonzero(used[: last + 1]) * step, (used.cumsum() - 1)[ring]
 
     def radial(self) -> tuple[np.ndarray, Any]:
         """The frequencies in cycles/mm, (rings,), and the mean over each ring, (..., rings).

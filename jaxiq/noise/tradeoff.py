@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from ..records import Estimate
+from ..records import Estimate, unmasked
 from ..systems.acquisition import Acquisition, as_acquisition
 from ..systems.base import System
 from .metrics import NoiseMetrics
@@ -46,7 +46,7 @@ def resolution_noise_curve(
             where the lesion has at least half of its largest magnitude.
         probes, key: as for `variance_image`.
     """
-    model, size = as_acquisition(model), np.abs(np.asarray(lesion))
+    model, size = as_acquisition(model), np.abs(unmasked(lesion))
     absent = linearize(reconstruction, model.mean(activity))
     present = linearize(reconstruction, absent.mean_data + model.trues(lesion))
     response = np.asarray(present.value(), float) - np.asarray(absent.value())

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ..arrays import namespace
 from ..batching.loop import monte_carlo
 from ..checks import whole_number
-from ..records import InputError
+from ..records import InputError, unmasked
 from .metropolis import OUTSIDE, Lattice
 from .probabilities import scalar
 
@@ -83,7 +83,7 @@ class IsingField(eqx.Module):
 
     def equal_share(self, images: Int[ArrayLike, "*batch y x"]) -> Float[np.ndarray, "*batch"]:
         """The share of each image's pairs of neighbours that have the same level."""
-        images = np.asarray(images)
+        images = unmasked(images)
         first, second = self._neighbours(images.shape[-2:])
         flat = images.reshape(*images.shape[:-2], -1)
         return (flat[..., first] == flat[..., second]).mean(-1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import is_traced, known, namespace
-from ..records import InputError
+from ..records import InputError, unmasked
 
 
 def scalar(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
@@ -18,20 +18,20 @@ def scalar(value: Any, name: str, low: float = -np.inf, high: float = np.inf) ->
         raise InputError(
             f"{name} must be one finite number{limits * (low > -np.inf)}; got {shown}."
         )
-    return value if is_traced(value) else number
+    return value if is_traced(value) else np.array(number)
 
 
 def distributions(table: Any, name: str, axes: int = 2) -> Any:
     """Check that `table` holds probabilities along its last axis, and remove their rounding."""
     try:
-        table = namespace(table).asarray(table)
+        table = namespace(table).asarray(table) if is_traced(table) else unmasked(table)
         values = known(table)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {name} must be a rectangular array of numbers: {error}") from error
     if table.ndim != axes or table.size == 0:
         raise InputError(f"The {name} must be a {axes}-D array with entries; got {table.shape}.")
     if values is not None:
-        _check_rows(np.atleast_2d(values), name, 1e-4 if table.dtype.itemsize == 4 else 1e-5)
+        _check_rows(np.atleast_2d(values), name, {2: 2e-3, 4: 1e-4}.get(table.dtype.itemsize, 1e-5))
     table = table if is_traced(table) else values
     return table / table.sum(-1, keepdims=True)  # pyright: ignore[reportOptionalMemberAccess]
 

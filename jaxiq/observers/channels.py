@@ -13,8 +13,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special
 
+from ..checks import whole_number
 from ..records import InputError
 
+_MOST_CHANNELS = 500
 _OCTAVES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4)
 
 
@@ -157,7 +159,8 @@ class LaguerreGaussChannels(Channels):
     count: int = 6
 
     def __post_init__(self) -> None:
-        _check_above(0, width=self.width, count=self.count)
+        _check_above(0, width=self.width)
+        whole_number("The number of channels", self.count, most=_MOST_CHANNELS)
 
     def at(self, offsets: np.ndarray) -> np.ndarray:
         """Orders 0 to `count` − 1."""
@@ -198,7 +201,8 @@ class DifferenceOfGaussiansChannels(Channels):
     periodic: bool = False
 
     def __post_init__(self) -> None:
-        _check_above(0, start=self.start, count=self.count)
+        _check_above(0, start=self.start)
+        whole_number("The number of channels", self.count, most=_MOST_CHANNELS)
         _check_above(1, ratio=self.ratio, bandwidth=self.bandwidth)
 
     def highest_frequency(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ..records import Estimate, InputError
+from ..records import Estimate, InputError, unmasked
 from ..roc.areas import unit_counts
 from ..roc.inference import bounded_estimate, critical_value
 from ..roc.influence import Groups, Influence, area_influence, deviations
@@ -58,7 +58,7 @@ class Detection:
 
 
 def _checked_difference(sample: Sample, difference: ArrayLike, verify: bool) -> np.ndarray:
-    known = np.asarray(difference, np.float64)
+    known = unmasked(difference, np.float64)
     if known.shape != (sample.channels,) or not np.isfinite(known).all() or not known.any():
         raise InputError(
             f"The known difference must be {sample.channels} finite channel outputs, not all "

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import namespace
 from ..batching.blocks import in_blocks
-from ..records import InputError
+from ..records import InputError, unmasked
 
 _EXPONENT, _DECAY = 1.3, 0.04
 
@@ -27,6 +27,7 @@ def eye_filter(images: Any, pixels_per_degree: Any, passes: int = 1) -> Any:
     if isinstance(pixels_per_degree, int | float) and not 0 < pixels_per_degree < np.inf:
         raise InputError(f"The pixels per degree must be above 0; got {pixels_per_degree}.")
     xp = namespace(images, pixels_per_degree)
+    images = images if xp is not np else unmasked(images)
     height, width = images.shape[-2:]
     padded = (2 * height, 2 * width)
     radius = np.hypot(np.fft.fftfreq(padded[0])[:, None], np.fft.rfftfreq(padded[1]))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import divide, namespace
+from ..arrays import divide, in_floats
 from ..noise.backend import finite_arrays
 from ..noise.spectra import Spectrum
 from ..records import InputError
@@ -17,7 +17,8 @@ class StationaryCovariance:
     """The covariance of stationary, periodic noise with this NPS, for one image.
 
     With it `hotelling` is eq. 4 of Rahmim and Tang (2013), and `non_prewhitening` is eq. 12.
-    Frequencies whose NPS is zero to rounding are taken to hold no signal either.
+    Frequencies whose NPS is zero to rounding are taken to hold no signal either: those under
+    1e-12 of the peak, or under four times the depth to which the NPS dips below zero.
     """
 
     nps: Spectrum
@@ -33,11 +34,11 @@ class StationaryCovariance:
             )
 
     def _eigenvalues(self) -> Any:
-        values = self.nps.values
-        return namespace(values).fft.ifftshift(values) / math.prod(self.nps.spacing_mm)
+        xp, values = in_floats(self.nps.values)
+        return xp.fft.ifftshift(values) / math.prod(self.nps.spacing_mm)
 
     def _filter(self, image: Any, gains: Any) -> Any:
-        xp = namespace(image, gains)
+        xp, image, gains = in_floats(image, gains)
         if np.shape(image) != self.nps.shape:
             raise InputError(f"The signal {np.shape(image)} must fit the NPS {self.nps.shape}.")
         return xp.fft.ifftn(xp.fft.fftn(image) * gains).real
@@ -49,4 +50,5 @@ class StationaryCovariance:
     def solve(self, image: Any) -> Any:
         """The covariance's pseudo-inverse times an image."""
         power = self._eigenvalues()
-        return self._filter(image, divide(1, power * (power > 1e-6 * power.max())))
+        kept = (power > 1e-12 * power.max()) & (power > -4 * power.min())
+        return self._filter(image, divide(1, power * kept))

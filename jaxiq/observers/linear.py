@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import is_traced, namespace
+from ..arrays import as_floats, in_floats, is_traced, one_shape
 from ..records import InputError
 
 Covariance = Any
@@ -52,10 +52,16 @@ def template_observer(template: Any, signal: Any, covariance: Covariance) -> Lin
 
     The SNR is negative if the template scores the signal low, and 0 for an empty template.
     """
-    product = covariance(template) if callable(covariance) else covariance
-    xp = namespace(template, signal, product)
-    weights, signal, product = (xp.asarray(a, float) for a in (template, signal, product))
+    xp, weights, signal = in_floats(template, signal)
+    wide = getattr(template, "dtype", None) in (np.float32, np.float64)
+    product = covariance(template if wide else weights) if callable(covariance) else covariance
+    xp, weights, signal, product = in_floats(weights, signal, product)
     if callable(covariance):
+        if not one_shape(weights.shape, signal.shape, product.shape):
+            raise InputError(
+                f"The template {weights.shape}, the signal {signal.shape} and the covariance's "
+                f"product {product.shape} must have one shape."
+            )
         response, variance = (weights * signal).sum(), (weights * product).sum()
     else:
         weights, signal = _as_vectors(weights, product), _as_vectors(signal, product)
@@ -90,9 +96,8 @@ def hotelling(
 
 
 def _solve_matrix(signal: Any, matrix: Any) -> Any:
-    xp = namespace(signal, matrix)
     single = getattr(matrix, "dtype", None) == np.float32
-    signal, matrix = xp.asarray(signal, float), xp.asarray(matrix, float)
+    xp, signal, matrix = in_floats(signal, matrix)
     vectors = _as_vectors(signal, matrix)
     # As a correlation matrix, its conditioning does not depend on each channel's units.
     variances = xp.diagonal(matrix, axis1=-2, axis2=-1)
@@ -120,7 +125,7 @@ def _conjugate_gradients(
     import jax.numpy as jnp
     import lineax
 
-    signal = jax.lax.stop_gradient(jnp.asarray(signal, float))
+    signal = jax.lax.stop_gradient(as_floats(signal))
     # The signal is scaled to 1, where the solver's tolerance makes sense. The operator is scaled
     # far above 1, because lineax takes a small Rayleigh quotient for a breakdown.
     size = jnp.abs(signal).max()
@@ -141,8 +146,7 @@ def _conjugate_gradients(
 
 def with_internal_noise(covariance: Any, ratio: Any) -> Any:
     """K + `ratio` × diag(K): independent noise in each channel of a (..., n, n) covariance."""
-    xp = namespace(covariance, ratio)
-    if xp is np and not np.all(np.isfinite(ratio) & (np.asarray(ratio) >= 0)):
+    xp, covariance, ratio = in_floats(covariance, ratio)
+    if xp is np and not np.all(np.isfinite(ratio) & (ratio >= 0)):
         raise InputError(f"Internal noise must be finite and at least 0; got {ratio}.")
-    covariance = xp.asarray(covariance, float)
     return covariance * (1 + ratio * xp.eye(covariance.shape[-1]))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..noise.backend import group_sums
-from ..records import InputError
+from ..records import InputError, unmasked
 from ..roc.influence import Groups, group_codes
 from .linear import hotelling
 
@@ -16,7 +16,7 @@ _PAIRED_DEVIATIONS = 3.1
 
 
 def _checked_outputs(outputs: ArrayLike, name: str) -> np.ndarray:
-    values = np.asarray(outputs, np.float64)
+    values = unmasked(outputs, np.float64)
     if values.ndim != 2 or len(values) < 2 or not values.size:
         raise InputError(
             f"The signal-{name} outputs must be (images, channels) with at least 2 images; "

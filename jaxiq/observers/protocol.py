@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import namespace
 from ..batching.blocks import in_blocks
-from ..records import InputError
+from ..records import InputError, unmasked
 
 
 def crop_slices(
@@ -42,9 +42,13 @@ def display_window(images: Any, organ: Any) -> Any:
         organ: a mask of one image's shape.
     """
     xp = namespace(images, organ)
+    images = images if xp is not np else unmasked(images)
+    if organ.shape != images.shape[-organ.ndim :]:
+        raise InputError(f"The organ's shape {organ.shape} must end the images' {images.shape}.")
     axes = tuple(range(-organ.ndim, 0))
 
     def shown(images: Any) -> Any:
+        images = images.astype(np.float32) if images.dtype == np.float16 else images
         peak = xp.max(xp.where(organ, images, 0), axis=axes, keepdims=True)
         return xp.round(xp.clip(images * (255 / xp.where(peak > 0, peak, xp.inf)), 0, 255))
 

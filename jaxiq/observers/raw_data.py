@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..arrays import namespace
+from ..arrays import in_floats, one_shape
 from ..checks import check
+from ..records import InputError
 from .linear import LinearObserver, template_observer
 
 
@@ -14,9 +15,12 @@ def ceiling(mean_counts: Any, change: Any) -> LinearObserver:
     shape. For a weak lesion this is the ideal observer, and for a strong one very nearly.
     Project the lesion itself to get `change`: a difference of two sinograms loses digits.
     """
-    xp = namespace(mean_counts, change)
-    change = xp.asarray(change, float)
-    variance = xp.asarray(mean_counts, float) + change / 2
+    xp, mean, change = in_floats(mean_counts, change)
+    if mean.ndim and not one_shape(mean.shape, change.shape):
+        raise InputError(
+            f"The mean counts {mean.shape} and the change {change.shape} must have one shape."
+        )
+    variance = mean + change / 2
     check(
         ~(variance.min() < -1e-4 * variance.max()),
         "Some mean counts are negative, with the lesion or without it. Give the prompts' means, "

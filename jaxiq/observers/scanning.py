@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.fft import next_fast_len
 
-from ..arrays import is_traced, on_device
+from ..arrays import as_floats, is_traced
 from ..batching.blocks import cores
 from ..batching.lanes import on_lane
-from ..records import InputError
+from ..records import InputError, unmasked
 
 # Transforms of this many voxels at a time stay in a processor's cache, or fill an accelerator.
 _CPU_VOXELS, _ACCELERATOR_VOXELS = 2**15, 2**24
@@ -48,6 +48,16 @@ def _best(scores: Array, allowed: Array) -> tuple[Array, Array]:
     return line.max(1), line.argmax(1) * grid.shape[2] + column
 
 
+def _evened(images: Array) -> tuple[Array, Array]:
+    """Images of one magnitude, so that none spoils another in a transform, and their units.
+
+    One that is not finite becomes zeros, with the unit NaN.
+    """
+    size = jax.lax.stop_gradient(jnp.abs(images).sum(range(1, images.ndim), keepdims=True))
+    unit = jnp.where(jnp.isfinite(size), jnp.where(size > 0, size, 1), jnp.nan)
+    return jnp.where(jnp.isnan(unit), 0, images / unit), unit.ravel()
+
+
 @eqx.filter_jit
 def _scan(
     template: Array,
@@ -59,7 +69,6 @@ def _scan(
     batch: tuple[int, ...],
 ) -> Finding:
     """The findings, in the shape `batch`, of as many images from number `offset` on."""
-    dtype = jnp.result_type(images, template, background, jnp.float32)
     read, kept, lengths = [], [], []
     for (low, high), size, width in zip(box, mask.shape, template.shape, strict=True):
         first, last = low - width // 2, high + (width - 1) // 2
@@ -72,11 +81,11 @@ def _scan(
     axes = tuple(range(-mask.ndim, 0))
     padding = [(0, length - width) for length, width in zip(lengths, template.shape, strict=True)]
     shifts = [-(width // 2) for width in template.shape]
-    spectrum = jnp.fft.fftn(jnp.roll(jnp.pad(template.astype(dtype), padding), shifts, axes)).conj()
+    spectrum = jnp.fft.fftn(jnp.roll(jnp.pad(template, padding), shifts, axes)).conj()
     allowed = mask[tuple(slice(*ends) for ends in box)] != 0
 
     if background.ndim > mask.ndim:
-        images, background = images - background, jnp.zeros((), dtype)
+        images, background = images - background, jnp.zeros(())
     images, background = images.reshape(-1, *mask.shape), jnp.broadcast_to(background, mask.shape)
 
     # Each image of the first half shares a complex transform with one of the second.
@@ -86,15 +95,20 @@ def _scan(
     size = min(half, max(1, voxels // math.prod(lengths)))
 
     def search(start: Array) -> tuple[Array, Array]:
-        first, second = (
-            jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read].astype(dtype)
-            - background[*read]
-            for at in (start, start + count - half)
+        (first, second), units = zip(
+            *(
+                _evened(
+                    jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read] - background[*read]
+                )
+                for at in (start, start + count - half)
+            ),
+            strict=True,
         )
         packed = jnp.fft.fftn(jax.lax.complex(first, second), lengths, axes)
         scores = jnp.fft.ifftn(packed * spectrum, axes=axes)[:, *kept]
         real, imaginary = _best(scores.real, allowed), _best(scores.imag, allowed)
-        return jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
+        best, place = jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
+        return best * jnp.stack(units), place
 
     # The last chunk overlaps the one before.
     starts = np.minimum(np.arange(0, half, size), half - size)
@@ -120,6 +134,8 @@ def scan(
 ) -> Finding:
     """Search images for a lesion. It runs under `jit`, `vmap` and `grad`.
 
+    An image with a value that is not finite, in or near the box around the mask, scores NaN.
+
     Args:
         template: (y, x) or (z, y, x), of any size, centred on index size // 2 of each axis.
         images: (..., y, x) or (..., z, y, x).
@@ -129,8 +145,7 @@ def scan(
             subtracted first, or the brightest organ would win every search. Beyond the
             image's edge the difference counts as zero.
     """
-    images = on_device(images, images.dtype) if isinstance(images, np.ndarray) else images
-    template, images, background = map(jnp.asarray, (template, images, background))
+    template, images, background = map(as_floats, (template, images, background))
     shape = np.shape(mask)
     if len(shape) not in (2, 3) or template.ndim != len(shape) or not images.size:
         raise InputError(
@@ -170,7 +185,10 @@ def localized(
 
     `found` and `truth` are (..., axes) indices. `spacing_mm` is one number, or one an axis.
     """
-    offset = (np.asarray(found, np.float64) - np.asarray(truth)) * np.asarray(spacing_mm)
+    found, truth = unmasked(found, np.float64), unmasked(truth)
+    if found.shape[-1:] != truth.shape[-1:]:
+        raise InputError(f"The positions {found.shape} and {truth.shape} differ in their axes.")
+    offset = (found - truth) * np.asarray(spacing_mm)
     if not (radius_mm >= 0 and np.isfinite(offset).all()):
         raise InputError(
             f"Localizing needs a radius of 0 or more and finite positions and spacing; "

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..records import InputError
+from ..records import InputError, unmasked
 from ..roc.influence import Influence
 from .linear import hotelling, with_internal_noise
 from .moments import Sample, sums_by_group
@@ -32,7 +32,7 @@ def channel_outputs(templates: ArrayLike, images: ArrayLike) -> np.ndarray:
 
     `templates` is (channels, *shape). The sums are in float64, a few images at a time.
     """
-    templates, images = np.asarray(templates, np.float64), np.asarray(images)
+    templates, images = unmasked(templates, np.float64), unmasked(images)
     if images.shape[1:] != templates.shape[1:] or not images.size:
         raise InputError(
             f"The images must be (images, {', '.join(map(str, templates.shape[1:]))}) like the "

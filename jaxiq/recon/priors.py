@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ..arrays import as_floats
 from ..checks import parameter
 
 Image = Float[Array, "*image"]
@@ -39,7 +40,7 @@ class Prior(eqx.Module):
         """φ, its derivative in `voxel`, and the curvature of a separable quadratic above it."""
 
     def _sums(self, image: Float[ArrayLike, "*image"]) -> list[Image]:
-        image = jnp.asarray(image, float)
+        image = as_floats(image)
         sums = [jnp.zeros_like(image)] * 3
         for neighbour, weight in _neighbours(image):
             terms = zip(sums, self.pair(image, neighbour), strict=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..records import InputError
+from ..records import InputError, unmasked
 
 Covariance = Literal["jackknife", "delong"]
 Groups = tuple[ArrayLike, ArrayLike]
@@ -44,7 +44,7 @@ def checked_scores(scores: ArrayLike, name: str, least: int = 2) -> np.ndarray:
 
 def checked_flags(flags: ArrayLike, count: int, name: str) -> np.ndarray:
     """`count` zeros and ones, as booleans."""
-    values = np.asarray(flags)
+    values = unmasked(flags)
     if values.shape != (count,) or not ((values == 0) | (values == 1)).all():
         raise InputError(
             f"`{name}` must be {count} values, each 0 or 1; got shape {values.shape}, "
@@ -74,9 +74,18 @@ def area_influence(
     return Influence(area, beaten / n - area, beating / m - area)
 
 
+def checked_labels(labels: Any, name: str) -> np.ndarray:
+    """Labels of which none is missing. All that were would pass for one more label."""
+    values = unmasked(labels)
+    blank = (values != values) | (values.dtype == object and values == np.array(None))
+    if blank.any():
+        raise InputError(f"{name!r} is missing at index {blank.argmax()}. Fill it in.")
+    return values
+
+
 def group_codes(*labelled: tuple[Any, int]) -> list[np.ndarray]:
     """Integers from 0 for several (labels, expected length) vectors that share their labels."""
-    vectors = [np.asarray(labels) for labels, _ in labelled]
+    vectors = [checked_labels(labels, "groups") for labels, _ in labelled]
     for vector, (_, count) in zip(vectors, labelled, strict=True):
         if vector.shape != (count,):
             raise InputError(

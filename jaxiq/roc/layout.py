@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..records import InputError
-from .influence import checked_flags, checked_scores
+from .influence import checked_flags, checked_labels, checked_scores
 
 COLUMNS = ("rating", "truth", "case", "reader", "modality", "patient", "localized", "row")
 MAX_MODALITIES, MAX_READINGS = 100, 4000
-_NONE = np.array(None)
 
 
 class Reading(NamedTuple):
@@ -101,13 +100,10 @@ def _columns(ratings: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     if "case" not in names and {"reader", "modality"} & set(names):
         raise InputError("Ratings by reader or modality need a 'case' column to match them up.")
     rating = checked_scores(ratings["rating"], "rating", least=1)
-    columns = {name: np.asarray(ratings[name]) for name in names} | {"rating": rating}
+    columns = {name: checked_labels(ratings[name], name) for name in names} | {"rating": rating}
     for name, column in columns.items():
         if column.shape != rating.shape:
             raise InputError(f"There are {len(rating)} ratings, but {name!r} has {column.shape}.")
-        blank = np.flatnonzero((column != column) | (column.dtype == object and column == _NONE))
-        if len(blank):
-            raise InputError(f"{name!r} is missing at index {blank[0]}. Fill it in.")
         if name in ("truth", "localized"):
             columns[name] = checked_flags(column, len(rating), name)
         elif column.dtype == object:

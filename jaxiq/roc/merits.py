@@ -128,6 +128,14 @@ class Merit:
         return scaled if span == 1 else scaled.map(lambda each: each * span)
 
 
+def threshold_for(scores: ArrayLike, threshold: float | None) -> float | None:
+    """The threshold as NumPy compares it: 0.7 is rounded as float32 scores of 0.7 were."""
+    kind = np.asarray(scores).dtype
+    if threshold is None or kind.kind != "f" or abs(threshold) > float(np.finfo(kind).max):
+        return threshold
+    return float((np.zeros(1, kind) + threshold)[0])
+
+
 def _estimate(
     merit: Merit, classes: tuple, groups: Groups | None, method: str, level: float
 ) -> Estimate:
@@ -177,8 +185,9 @@ def operating_point(
     The threshold is in the scores' units, and must not have been chosen on these cases. The
     other arguments are those of `auc`.
     """
-    sensitivity, specificity = (
-        _estimate(Merit(name, threshold), (absent, present), groups, "binomial", level)
-        for name in ("sensitivity", "specificity")
-    )
-    return OperatingPoint(sensitivity, specificity)
+
+    def share(name: MeritName, scores: ArrayLike) -> Estimate:
+        merit = Merit(name, threshold_for(scores, threshold))
+        return _estimate(merit, (absent, present), groups, "binomial", level)
+
+    return OperatingPoint(share("sensitivity", present), share("specificity", absent))

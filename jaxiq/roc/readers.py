@@ -13,7 +13,7 @@ from .areas import ROCCurve, mean_curve, roc_curve
 from .inference import NO_VARIANCE, Comparison, compare
 from .influence import Covariance
 from .layout import Layout, Reading, find_label, lay_out
-from .merits import Merit, MeritName
+from .merits import Merit, MeritName, threshold_for
 from .sizing import Pilot
 from .variance import Fixed, ReaderModel, case_covariance
 
@@ -245,8 +245,8 @@ def analyse_ratings(
         pooled: give every difference the mean error of all pairs, as MRMCaov does, not its own.
         level: the intervals' confidence.
     """
-    figure = Merit(merit, threshold, max_false_positive, lroc)
     layout = lay_out(ratings, standalone)
+    figure = Merit(merit, threshold_for(ratings["rating"], threshold), max_false_positive, lroc)
     names, readers = layout.modalities, (layout.index >= 0).sum(1)
     if lroc and layout.readings[0].localized is None:
         raise InputError("LROC needs a 'localized' column: 1 where the signal was rightly placed.")

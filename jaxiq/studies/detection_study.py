@@ -13,7 +13,7 @@ from ..batching.lanes import as_here, lanes
 from ..checks import parameter, whole_number
 from ..observers.channels import Channels, SquareChannels
 from ..recon.em import EM
-from ..records import InputError
+from ..records import InputError, unmasked
 from ..systems.pet import PET2D
 from ..systems.planes import with_short_blurs
 from ..systems.spect import SPECT
@@ -41,7 +41,7 @@ def channel_templates(task: Task, channels: Channels | ArrayLike | None) -> np.n
         return family.templates(shape, task.centre, task.spacing_mm)
     if np.shape(channels)[1:] != shape:
         raise InputError(f"Channels must be (n, {shape}) in shape; got {np.shape(channels)}.")
-    return np.asarray(channels, float)
+    return unmasked(channels, float)
 
 
 def seeded(seed: int) -> Any:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from ..observers.moments import Sample
-from ..records import InputError
+from ..records import InputError, unmasked
 from ..roc.influence import Groups
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class ImageSet:
         signal: the true mean difference, one image, where it is known.
         names: for messages, one for each image, the absent ones first.
         notes: what was assumed in reading them, a sentence each.
+        direction: as in `Image`, if the files say.
     """
 
     absent: Any
@@ -49,10 +50,11 @@ class ImageSet:
     signal: Any = None
     names: Sequence[str] = ()
     notes: Sequence[str] = ()
+    direction: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for kind in ("absent", "present"):
-            images = np.asarray(getattr(self, kind))
+            images = unmasked(getattr(self, kind))
             if images.ndim not in (3, 4) or len(images) < 2:
                 source = f" from {self.names[-(kind == 'present')]}" if self.names else ""
                 raise InputError(
@@ -103,7 +105,8 @@ class ImageSet:
                 classes. 1 pairs them image by image.
             group_pattern: a regular expression that finds the patient in each file's name.
         """
-        from ..io.images import read_image, read_stack
+        from ..io.headers import check_orientation
+        from ..io.images import read_image, read_stack, stated_direction
 
         stacks = first, second = read_stack(absent), read_stack(present)
         if first.values.shape[1:] == second.values.shape[1:]:
@@ -114,15 +117,22 @@ class ImageSet:
         spacing = first.spacing_mm
         if pixel_mm is not None:
             spacing = (*spacing[:-2], pixel_mm, pixel_mm)
-        known = None if signal is None else read_image(signal).values
-        if known is not None and first.values.ndim == 3 and len(known) == 1:
-            known = known[0]
+        axes, known = first.values.ndim - 1, None
+        both = f"{first.names[0]} and {second.names[0]}"
+        check_orientation(first.direction, second.direction, axes, both)
+        direction = second.direction if first.direction is None else first.direction
+        if signal is not None:
+            image = read_image(signal)
+            check_orientation(direction, stated_direction(image), axes, f"The images and {signal}")
+            known = image.values[0] if axes == 2 and len(image.values) == 1 else image.values
         groups = None
         if group_size is not None or group_pattern is not None:
             a, b = (_labels(stack.names, group_size, group_pattern) for stack in stacks)
             groups = a, b
         names, notes = (*first.names, *second.names), (*first.notes, *second.notes)
-        return cls(first.values, second.values, centre, spacing, groups, known, names, notes)
+        return cls(
+            first.values, second.values, centre, spacing, groups, known, names, notes, direction
+        )
 
     @classmethod
     def simulate(
@@ -148,7 +158,7 @@ class ImageSet:
 
         from ..batching.loop import monte_carlo
 
-        activity, change = np.asarray(activity), np.asarray(change)
+        activity, change = unmasked(activity), unmasked(change)
         if change.shape != activity.shape or not change.any():
             raise InputError(
                 f"The lesion must be an image of the shape {activity.shape} that is not all zero; "

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist, squareform
 
+from ..batching.memory import check_fits, host_memory
 from ..io.images import Stack, read_stack
 from ..noise.backend import spacings
 from ..noise.sampling import measured_noise_metrics, measured_nps
@@ -21,6 +22,7 @@ _LABELS = {
     "spatial_noise_variance": "between voxels, less structure",
 }
 _SHUFFLES, _MOST_SHUFFLED, _MOST_COMPARED = 5000, 100, 2**15
+_BYTES_A_VOXEL = 56
 
 
 def _spacing(stack: Stack, pixel_mm: ArrayLike | None) -> tuple[float, ...]:
@@ -98,6 +100,38 @@ def _check_independent(values: np.ndarray) -> list[str]:
     return [f"{finding}, so the intervals are too narrow."] if correlation > 0.03 else []
 
 
+def _check_registered(stack: Stack) -> list[str]:
+    """Refuse images whose grids are shifted on the object, or warn if only their headers differ."""
+    if stack.origins_mm is None or stack.direction is None:
+        return []
+    axes = len(stack.spacing_mm)
+    offsets = ((stack.origins_mm - stack.origins_mm[0]) @ stack.direction)[:, :axes]
+    shifts = np.nan_to_num(offsets[:, ::-1] / stack.spacing_mm)
+    worst = int(abs(shifts).max(1).argmax())
+    if abs(shifts[worst]).max() < 0.1:
+        return []
+    finding = (
+        f"The grids of {stack.names[0]} and {stack.names[worst]} are "
+        f"{np.linalg.norm(offsets[worst]):.3g} mm apart"
+    )
+    pairs = list(zip(np.rint(shifts[worst]).astype(int), stack.values.shape[1:], strict=True))
+    here, there = (
+        tuple(
+            slice(max(sign * step, 0), max(size + min(sign * step, 0), 0)) for step, size in pairs
+        )
+        for sign in (1, -1)
+    )
+    first, other = stack.values[0][here], stack.values[worst]
+    # Noise alone would not make the images more alike in the places that the headers give.
+    chance = 6 / np.sqrt(max(first.size, 1))
+    if chance < 1 and np.var(first - other[there]) < (0.9 - chance) * np.var(first - other[here]):
+        raise InputError(
+            f"{finding}, and so is the object in them, which would pass for noise. Reconstruct "
+            "the images on one grid."
+        )
+    return [f"{finding}. Unless the object moved with them, its edges count as noise."]
+
+
 def _cautions(values: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> list[str]:
     """What the images show against their being repeats of one noisy scene."""
     notes, varies = [], variance > 0
@@ -134,10 +168,14 @@ def noise_study(
     """
     stack = read_stack(paths)
     values = _crop(stack.values, region)
+    needed = 2 * stack.values.nbytes + _BYTES_A_VOXEL * values[0].size
+    check_fits(needed, host_memory(), f"The noise of {values[0].size:,} voxels needs")
     _check_repeats(values, stack.names)
     spacing = _spacing(stack, pixel_mm)
+    notes = [*stack.notes, *_check_registered(stack), *_check_independent(values)]
     metrics, nps = measured_noise_metrics(values), measured_nps(values, spacing)
-    mean, variance = values.mean(0, dtype=float), values.var(0, dtype=float, ddof=1)
+    mean = values.mean(0, dtype=float)
+    variance = np.asarray(sum((image - mean) ** 2 for image in values)) / (len(values) - 1)
 
     frequency, radial = nps.frequency_per_mm, nps.radial
     mean_frequency = np.vdot(frequency, radial.value) / (radial.value.sum() or np.nan)
@@ -171,7 +209,7 @@ def noise_study(
         f"a mean of {mean.mean():.4g}. Its radial spectrum has the mean frequency "
         f"{mean_frequency:.3g} cycles/mm; white noise has {frequency.mean():.3g}."
     )
-    notes = [*stack.notes, *_check_independent(values), *_cautions(values, mean, variance)]
+    notes += _cautions(values, mean, variance)
     if region is None:
         notes.append("All figures are averages over the whole image; --region picks a part.")
     if len(values) == 2:

@@ -14,7 +14,7 @@ from ..arrays import is_traced
 from ..checks import parameter
 from ..observers.linear import LinearObserver
 from ..observers.raw_data import ceiling
-from ..records import InputError
+from ..records import InputError, unmasked
 from ..systems.acquisition import Acquisition
 
 if TYPE_CHECKING:
@@ -48,6 +48,10 @@ class Task:
 
     def __post_init__(self) -> None:
         shape = self.acquisition.system.shape
+        for name in ("activity", "lesion"):
+            # A copy, since the caller may fill the same array for the next task.
+            if isinstance(value := getattr(self, name), np.ndarray):
+                object.__setattr__(self, name, unmasked(value).copy())
         if not np.shape(self.activity) == np.shape(self.lesion) == shape:
             raise InputError(
                 f"The activity {np.shape(self.activity)} and the lesion {np.shape(self.lesion)} "

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ..arrays import is_traced
+from ..arrays import is_traced, one_shape
 from ..checks import parameter
 from ..records import InputError
 from .base import System
@@ -67,6 +67,10 @@ class Acquisition(eqx.Module):
         """
         parameter("counts", counts, "positive")
         activity = parameter("The activity", image)
+        if not one_shape(activity.shape, tuple(system.shape)):
+            raise InputError(
+                f"The counts are those of one {system.shape} image; got {activity.shape}."
+            )
         fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
         for name, fraction in fractions.items():
             if not is_traced(fraction) and not 0 <= np.asarray(fraction) < 1:

@@ -79,6 +79,11 @@ class Blur(eqx.Module):
     def __call__(self, image: ArrayLike, spacing_mm: Sequence[float]) -> Array:
         """Blur the last `len(spacing_mm)` axes of an image."""
         values = as_floats(image)
+        if values.ndim < len(spacing_mm):
+            raise InputError(
+                f"An image of shape {values.shape} cannot have the spacings {spacing_mm}. For a "
+                "slice, leave out the first."
+            )
         sides = dict(enumerate(spacing_mm, values.ndim - len(spacing_mm)))
         parts = []
         for (weight, variance), reach in zip(self.gaussians(), self.reach_mm, strict=True):
@@ -98,7 +103,7 @@ class GaussianBlur(Blur):
     reach_mm: tuple[float, ...] = eqx.field(static=True)
 
     def __init__(self, fwhm_mm: ArrayLike) -> None:
-        self.fwhm_mm = parameter("fwhm_mm", fwhm_mm)
+        self.fwhm_mm = parameter("fwhm_mm", fwhm_mm, scalar=True)
         self.reach_mm = (_reach(fwhm_mm / FWHM_PER_SIGMA),)
 
     def gaussians(self) -> list[tuple[float, Array]]:
@@ -144,9 +149,9 @@ class PETBlur(Blur):
                     f"or choose from {', '.join(POSITRON_RANGE_MM)}."
                 )
             positron_range_mm = POSITRON_RANGE_MM[isotope]
-        self.positron_range_mm = parameter("positron_range_mm", positron_range_mm)
-        self.crystal_fwhm_mm = parameter("crystal_fwhm_mm", crystal_fwhm_mm)
-        self.ring_diameter_mm = parameter("ring_diameter_mm", ring_diameter_mm)
+        self.positron_range_mm = parameter("positron_range_mm", positron_range_mm, scalar=True)
+        self.crystal_fwhm_mm = parameter("crystal_fwhm_mm", crystal_fwhm_mm, scalar=True)
+        self.ring_diameter_mm = parameter("ring_diameter_mm", ring_diameter_mm, scalar=True)
         variances = _pet_variances(positron_range_mm, crystal_fwhm_mm, ring_diameter_mm)
         self.reach_mm = tuple(_reach(variance**0.5) for variance in variances)
 

@@ -16,7 +16,7 @@ from scipy.special import roots_legendre
 from ..arrays import as_floats, is_traced, known
 from ..checks import check, whole_number
 from ..objects.sources import PixelSource, Source
-from ..records import InputError
+from ..records import InputError, unmasked
 from .event_draws import draw_events
 from .events import EventList, capacity_for, padded
 from .poisson import poisson_counts
@@ -135,7 +135,7 @@ class ListModeSystem(eqx.Module):
 
         Without `additive`, only the source's own events count.
         """
-        attributes = jnp.asarray(attributes, float)
+        attributes = as_floats(attributes)
         rows = attributes.reshape(-1, attributes.shape[-1])
         values = in_chunks(self.response(source), rows, self.events_at_once(source))
         values = values.reshape(attributes.shape[:-1])
@@ -177,7 +177,7 @@ class ListModeSystem(eqx.Module):
     def _checked(self, data: Any, where: str) -> np.ndarray:
         if is_traced(data):
             raise InputError("Call `system.events(array)` outside `jit` and pass its result in.")
-        table = np.asarray(data, jnp.result_type(float))
+        table = unmasked(data, jnp.result_type(float))
         if table.size == 0:
             return table.reshape(0, len(self.names))
         if table.ndim != 2 or table.shape[1] != len(self.names):

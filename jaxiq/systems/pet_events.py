@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ..checks import parameter, require, whole_number
 from ..objects.normal import normal_density, normal_shares, to_normal
 from ..objects.sources import GaussianSource, PixelSource, Source, sum_terms
-from ..records import InputError
+from ..records import InputError, unmasked
 from .blur import FWHM_PER_SIGMA
 from .listmode import ListModeSystem, Rule, in_chunks
 from .pet import MM_PER_PS
@@ -204,7 +204,7 @@ class ListModePET(ListModeSystem):
 
         With time of flight, `delay_ps` (events,) is the second photon's time minus the first's.
         """
-        first, second = np.asarray(first_mm, np.float64), np.asarray(second_mm, np.float64)
+        first, second = unmasked(first_mm, np.float64), unmasked(second_mm, np.float64)
         if first.shape != second.shape or first.shape[1:] != (2,):
             raise InputError(f"Give two (events, 2) arrays; got {first.shape} and {second.shape}.")
         if (delay_ps is None) != (self.tof_fwhm_ps is None):

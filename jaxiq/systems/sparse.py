@@ -129,6 +129,8 @@ class SparseMatrix(eqx.Module):
         rows, columns = (np.arange(size, dtype=np.int32) for size in matrix.shape)
         row_maps, column_maps = symmetries or (rows[None], columns[None])
         entries = coo_array(matrix)
+        # Repeated entries are added, which a narrow type would not survive.
+        entries.data = entries.data.astype(np.result_type(entries.data, np.float32), copy=False)
         kept_row = row_maps.min(0) == rows
         least, copy = orbits(column_maps)
         parts = []

@@ -220,7 +220,7 @@ class SPECT(Tomograph):
 def _fixed(name: str, value: object) -> np.ndarray:
     if is_traced(value):
         raise InputError(f"{name} fixes the projector's tables: give it in NumPy, not traced.")
-    return np.asarray(value, float)
+    return np.array(value, float)
 
 
 def _lengths(name: str, value: object, count: int, each: str) -> tuple[float, ...]:

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from ..records import InputError
+from ..records import InputError, unmasked
 from .acquisition import Acquisition
 from .poisson import poisson_counts
 
 
 def _raw(counts: ArrayLike) -> np.ndarray:
-    values = np.asarray(counts)
+    values = unmasked(counts)
     whole = np.isfinite(values) & (values >= 0) & (values == np.round(values))
     if not whole.all():
         index = tuple(int(i) for i in np.unravel_index(whole.argmin(), whole.shape))
@@ -35,7 +35,7 @@ def thin(key: PRNGKeyArray, counts: ArrayLike, fraction: ArrayLike) -> np.ndarra
     Returns:
         NumPy integers, of the broadcast shape.
     """
-    kept = np.asarray(fraction, np.float64)
+    kept = unmasked(fraction, np.float64)
     if not np.all((kept >= 0) & (kept <= 1)):
         raise InputError(f"The fraction of counts kept must be from 0 to 1; got {fraction}.")
     # NumPy's sampler is exact for counts beyond the reach of float32.

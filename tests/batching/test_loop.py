@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from jaxiq.batching import devices, join_hosts, monte_carlo, progress, saving_progress
+from jaxiq.design import least_dose
 from jaxiq.records import InputError
 
 KEY = jax.random.key(3)
@@ -320,3 +321,20 @@ def test_a_later_batch_may_finish_with_other_rows_or_a_wider_type(change):
     found = monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=finish)
     monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=lambda *a: batches.append(finish(*a)))
     np.testing.assert_array_equal(found, np.concatenate(batches))
+
+
+def test_a_dose_search_goes_on_though_its_merits_round_differently(tmp_path):
+    def search(rounding):
+        def merit(ratio):
+            run(finish := Finish(), scale=SCALE * np.float32(ratio))
+            firsts.append(min(finish.seen))
+            return rounding * ratio**0.4
+
+        firsts = []
+        with pytest.raises(RuntimeError), saving_progress(tmp_path, every_s=0):
+            least_dose(merit, 2.0)
+            raise RuntimeError
+        return firsts
+
+    assert set(search(1.0)) == {0}
+    assert min(search(1.0001)) >= 16

@@ -35,7 +35,7 @@ def test_a_closed_pipe_is_silent(tmp_path, words):
     done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.stderr == b""
-    assert done.returncode != 0
+    assert done.returncode == 141
 
 
 def test_the_cache_drops_its_oldest_and_its_empty_entries(tmp_path, monkeypatch):

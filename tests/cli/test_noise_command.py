@@ -100,3 +100,19 @@ def test_unequal_sizes_are_named(command, saved):
     status, _, error = command("noise", saved(STACK[0], "a.npy"), saved(STACK[1, 1:], "b.npy"))
     assert status == 2
     assert all(part in error for part in ("a.npy", "b.npy", "47"))
+
+
+@pytest.mark.parametrize(("shift", "status"), [(0, 0), (3, 2)])
+def test_a_shifted_grid_does_not_pass_for_noise(command, tmp_path, shift, status):
+    for number, values in enumerate([STACK[0], np.roll(STACK[1], -shift, 1)]):
+        image = SimpleITK.GetImageFromArray(values)
+        image.SetSpacing((2, 1))
+        image.SetOrigin((6 * number, 0))
+        SimpleITK.WriteImage(image, tmp_path / f"{number}.nii")
+    found, output, error = command("noise", tmp_path)
+    assert (found, "are 6 mm apart" in output + error) == (status, True)
+
+
+def test_images_that_cannot_fit_are_refused(command, saved, monkeypatch):
+    monkeypatch.setattr("jaxiq.studies.repeats.host_memory", lambda: STACK.nbytes)
+    assert "GB of memory" in command("noise", saved(STACK), "--pixel-mm", 1)[2]

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import SimpleITK
 
 from jaxiq.roc.snr import auc_from_snr
 
@@ -98,3 +99,21 @@ def test_ten_ct_images_say_little(command, shared):
     assert (record["absent"], record["present"]) == (10, 10)
     assert high - low > 0.25
     assert any("says little" in note for note in record["notes"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--absent a.nii --present p-flipped.nii",
+        "--absent a.nii --present p.nii --absent a-flipped.nii --present p-flipped.nii",
+        "--absent a.nii --present p.nii --signal signal-flipped.nii --observer npw",
+    ],
+)
+def test_mirrored_files_are_not_compared_voxel_by_voxel(command, stacks, words):
+    for name in ("a", "p", "signal"):
+        image = SimpleITK.GetImageFromArray(np.load(f"{name}.npy"))
+        SimpleITK.WriteImage(image, f"{name}.nii")
+        SimpleITK.WriteImage(image[::-1], f"{name}-flipped.nii")
+    status, _, error = command("observe", *words.split(), "--lesion", "20,9")
+    assert (status, "different orientations" in error) == (2, True)
+    assert command("observe", *words.replace("-flipped", "").split(), "--lesion", "20,9")[0] == 0

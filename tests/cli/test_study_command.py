@@ -4,6 +4,8 @@ import json
 import numpy as np
 import pytest
 
+from jaxiq.cli.main import _parse
+from jaxiq.cli.task_options import tasks_of
 from jaxiq.objects import round_lesion
 
 QUICK = "--iterations", 2, "--realizations", 16, "--resolution-model", "off"
@@ -124,3 +126,32 @@ def test_a_patients_dicom_and_nifti_give_one_result(command, shared):
 )
 def test_real_scans_and_every_method_come_near_the_ceiling(command, shared, line):
     best_snr(command, *line.replace("DATA", str(shared / "data")).split(), *QUICK)
+
+
+def test_a_sweep_leaves_no_figure_of_an_earlier_study(command, disc, tmp_path):
+    words = "study", *disc, *QUICK, "--out", tmp_path / "out", "--counts", 1e4
+    command(*words)
+    assert (tmp_path / "out/study-quality.png").exists()
+    assert len(json.loads(command(*words, "--counts", 4e4, "--json")[1])["tasks"]) == 2
+    assert not (tmp_path / "out/study-quality.png").exists()
+
+
+def tasks(*words):
+    return tasks_of(_parse(["study", *map(str, words)]))
+
+
+def test_lesions_of_all_sizes_get_one_dose_and_one_camera(tmp_path):
+    np.save(tmp_path / "rod.npy", np.pad(np.ones((15, 4, 4)), [(0, 0), (2, 2), (2, 2)]))
+    scan = "--system", "spect", "--activity", tmp_path / "rod.npy", "--pixel-mm", 20, "--views", 4
+    small, large = tasks(*scan, "--lesion", "3,3,7", "--lesion-mm", 20, 60, "--counts", 1e5)
+    assert small.acquisition.scale == large.acquisition.scale
+    assert small.acquisition.system is large.acquisition.system
+
+
+def test_noise_is_matched_once_for_a_place(disc):
+    noise = np.random.default_rng(0).normal(1, 0.1, (14, 14))
+    np.save(disc[1], np.load(disc[1]) * noise)
+    words = "--lesion", "6.2,6.7", "--lesion-mm", 5, 30, "--match-noise-mm", 50, *QUICK
+    small, large = tasks(*disc, *words)
+    assert small.counts() == pytest.approx(large.counts(), 1e-6)
+    assert small.notes[-1] == large.notes[-1]

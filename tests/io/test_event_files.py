@@ -87,3 +87,30 @@ def test_the_end_of_a_long_table_is_read_as_carefully_as_its_start(tmp_path, end
 def test_a_column_with_no_name_shifts_no_other(tmp_path, name, header):
     (tmp_path / name).write_text(f"{header}\n0,1.5,-2.25\n1,0,14\n2,-3,0.5\n")
     np.testing.assert_array_equal(read_events(tmp_path / name, NAMES), EVENTS)
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        ("", []),
+        ("e-;3.125;7\n", [[3.125, 7]]),
+        ("e-;3;7.5\n", [[3, 7.5]]),
+        ("Total;3;7\n", "summary"),
+        ("e-;3;7;8\n", "more cells"),
+    ],
+)
+def test_long_tables_may_have_text_and_any_separator(tmp_path, separator, ending, outcome):
+    rows = [[k + 0.5, k] for k in range(99)]
+    text = "particle;x_mm;y_mm\n" + "".join(f"gamma;{x};{y}\n" for x, y in rows) + ending
+    (tmp_path / "a.csv").write_text(text.replace(";", separator))
+    if isinstance(outcome, str):
+        with pytest.raises(InputError, match=outcome):
+            read_events(tmp_path / "a.csv", NAMES)
+    else:
+        np.testing.assert_array_equal(read_events(tmp_path / "a.csv", NAMES), rows + outcome)
+
+
+def test_a_late_thousand_is_not_read_as_a_fraction(tmp_path):
+    (tmp_path / "a.csv").write_text("x_mm;y_mm\n" + "1;2\n" * 99 + "1.234;2\n0,5;2\n")
+    assert read_events(tmp_path / "a.csv", NAMES)[-2:, 0].tolist() == [1234, 0.5]

@@ -229,3 +229,12 @@ def test_the_default_interval_is_as_tight_as_with_100_times_the_realizations():
 def test_a_flag_is_not_taken_for_a_search_radius(small_task, flag):
     with pytest.raises(InputError, match="radius in mm or a mask"):
         study(small_task(8000), MLEM, search=flag)
+
+
+def test_what_would_fail_late_is_refused_before_any_work(small_task, monkeypatch):
+    monkeypatch.setattr("jaxiq.studies.detection_study.noise_free", None)
+    monkeypatch.setattr("jaxiq.studies.rated.host_memory", lambda: 2**30)
+    with pytest.raises(InputError, match="counts; got 1e"):
+        sweep([small_task(), small_task(1e12)], [MLEM])
+    with pytest.raises(InputError, match="ratings of 10,000,000 realizations"):
+        study(small_task(), [MLEM], realizations=10**7, search=40.0)
