@@ -137,12 +137,28 @@ def test_a_steep_spectrum_keeps_its_weak_frequencies(wrap):
     power = 1 + 1e7 * np.exp(-640 * (frequency[:, None] ** 2 + frequency**2))
     signal = np.exp(-(offset[:, None] ** 2 + offset**2) / 4.5)
 
-    def snr(values):
-        covariance = observers.StationaryCovariance(noise.Spectrum(values, (1.0, 1.0)))
+    def snr(values, floor=0):
+        covariance = observers.StationaryCovariance(noise.Spectrum(values, (1.0, 1.0)), floor)
         return observers.hotelling(signal, covariance).snr
 
-    expected = np.sqrt(np.mean(abs(np.fft.fft2(signal)) ** 2 / power))
-    assert wrap(snr)(np.fft.fftshift(power)) == pytest.approx(expected, 1e-4)
+    expected, values = (
+        np.sqrt(np.mean(abs(np.fft.fft2(signal)) ** 2 / power)),
+        np.fft.fftshift(power),
+    )
+    assert wrap(snr)(values) == pytest.approx(expected, 1e-4)
+    assert np.isnan(jax.jit(snr, static_argnums=1)(values, None))
+    with pytest.raises(InputError, match="floor=0"):
+        snr(values, None)
+
+
+@pytest.mark.parametrize("axes", [(1, 2), 2])
+def test_a_removed_mean_is_no_frequency_without_noise(axes):
+    images = np.random.default_rng(0).normal(100, 1, (400, 16, 16)).astype("f")
+    signal = np.pad(np.ones((2, 2)), 7)
+    spectrum = noise.measured_nps(images - images.mean(axes, keepdims=True), 1.0).spectrum
+    expected = np.linalg.norm(signal[None] - signal[None].mean(axes, keepdims=True))
+    found = observers.hotelling(signal, observers.StationaryCovariance(spectrum)).snr
+    assert found == pytest.approx(expected, 0.02)
 
 
 def test_a_slice_may_keep_its_axis_and_a_covariance_gets_its_own_kind_of_array():

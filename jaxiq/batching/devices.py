@@ -1,6 +1,5 @@
 """This process's devices: how many cases each can hold, and one batch spread over them."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ from .threefry import folded_keys
 
 _CPU_BYTES, _LEAST_CPU_BYTES_EACH = 2**29, 2**27
 # The C library keeps a freed block for the next run only up to 32 MB. Fresh pages cost far more.
-_REUSED_BYTES, _WIDE_ENOUGH = 2**25, 32
+_REUSED_BYTES, _WIDE_ENOUGH = 2**25, 64
 _WIDEST_ON_GPU = 4096
 _SPLIT, _WHOLE = PartitionSpec("cases"), PartitionSpec()
 
@@ -41,12 +40,12 @@ def plan(
     bytes_each: float,
     shared: PyTree,
     label: str,
-    reused: float = math.inf,
+    estimated: bool = False,
 ) -> tuple[tuple[Any, ...], int]:
     """The devices to use, and the cases that each runs at once, for this process's `share`.
 
-    A single CPU device is listed once for each core that it runs on. There, a batch that is
-    wide enough to fill the vectors grows no further than `reused` bytes.
+    A single CPU device is listed once for each core that it runs on. There, an `estimated`
+    `bytes_each` narrows a batch only to reuse its memory or if it is very large.
     """
     devices, common, each = jax.local_devices(), _bytes(shared), max(bytes_each, 1)
     on_cpu, memory = devices[0].platform == "cpu", device_memory()
@@ -57,9 +56,9 @@ def plan(
         devices = devices[: max(1, int(memory / 2 // (common + each)))]
         room = (memory / len(devices) - common) / 2
         modest = max(_CPU_BYTES / len(devices), _LEAST_CPU_BYTES_EACH)
-        widest = widest_filled(
-            int(min(modest // each, max(reused / each, _WIDE_ENOUGH), WIDEST_LANE))
-        )
+        if estimated:
+            modest = _REUSED_BYTES if _WIDE_ENOUGH * each <= _REUSED_BYTES else 4 * modest
+        widest = widest_filled(int(min(modest // each, WIDEST_LANE)))
     else:
         room = (memory - common) / 2
         widest = _WIDEST_ON_GPU
@@ -136,5 +135,5 @@ def fitted_launcher(
         # Only the compiler's own figure may refuse a job.
         used = Launcher(job, devices[:1], 1).compile().memory_analysis()
         each = used.temp_size_in_bytes + used.output_size_in_bytes
-    fitted = plan(share, batch_size, each, job[-1], label, _REUSED_BYTES)
+    fitted = plan(share, batch_size, each, job[-1], label, estimated=True)
     return launcher if fitted == (devices, size) else Launcher(job, *fitted)

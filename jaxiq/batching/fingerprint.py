@@ -9,10 +9,14 @@ import functools
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from enum import Enum
+from pathlib import PurePath
 from types import CodeType
 from typing import Any
 
 import numpy as np
+
+from ..arrays import is_traced
 
 _SUMS = 4096
 _ROUNDING = 1e-5
@@ -22,37 +26,47 @@ def parts_of(tree: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
     """The structure and the leaves of a pytree, and of the values that its functions enclose."""
     import jax
 
-    # JAX would sort a dictionary's keys, which it cannot do for all.
-    leaves, structure = jax.tree.flatten(tree, lambda node: isinstance(node, dict))
+    # These may hold themselves, or keys that JAX cannot sort.
+    leaves, structure = jax.tree.flatten(tree, lambda node: isinstance(node, dict | list))
     yield str(structure)
     seen = {} if seen is None else seen
     for leaf in leaves:
+        if isinstance(leaf, jax.Array) and (is_traced(leaf) or leaf.is_deleted()):
+            continue
         if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             leaf = jax.random.key_data(leaf)
-        if isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
+        numbers = isinstance(leaf, list) and set(map(type, leaf)) in ({float}, {int})
+        if numbers or isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
             yield np.asarray(leaf)
-        elif isinstance(leaf, str | bytes | int | complex):
+        elif isinstance(
+            leaf, str | bytes | int | complex | slice | range | Enum | np.dtype | PurePath
+        ):
             yield repr(leaf)
+        elif isinstance(leaf, set | frozenset):
+            yield repr(sorted(map(repr, leaf)))
         else:
-            yield getattr(leaf, "__qualname__", type(leaf).__qualname__)
+            yield str(getattr(leaf, "__name__", type(leaf).__qualname__))
             if id(leaf) not in seen:
                 seen[id(leaf)] = leaf
                 yield from parts_of(_enclosed(leaf), seen)
 
 
-def _enclosed(function: Any) -> list[Any]:
-    if isinstance(function, functools.partial):
-        return [function.func, function.args, function.keywords]
-    if isinstance(function, dict):
-        return sorted(function.items(), key=lambda item: repr(item[0]))
-    if isinstance(function, CodeType):
-        return [function.co_code, function.co_names, function.co_consts]
+def _enclosed(item: Any) -> tuple:
+    if isinstance(item, list):
+        return tuple(item)
+    if isinstance(item, dict):
+        named = all(isinstance(key, str) for key in item)
+        return tuple((key, item[key]) for key in (sorted(item) if named else item))
+    if isinstance(item, functools.partial):
+        return item.func, item.args, item.keywords
+    if isinstance(item, CodeType):
+        return item.co_code, item.co_names, item.co_consts
     names = "__wrapped__", "__defaults__", "__kwdefaults__", "__code__", "__self__"
-    values = [getattr(function, name, None) for name in names]
-    for cell in getattr(function, "__closure__", None) or ():
+    values = [getattr(item, name, None) for name in names]
+    for cell in getattr(item, "__closure__", None) or ():
         with contextlib.suppress(ValueError):
             values.append(cell.cell_contents)
-    return values
+    return tuple(values)
 
 
 def _sums(array: np.ndarray) -> np.ndarray:

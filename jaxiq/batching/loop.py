@@ -16,6 +16,7 @@ from .resuming import Tally
 from .storage import pack, unpack
 
 _MOST_CASES = 2**31 - 1
+_WIDE_TYPES = {"b": np.int64, "i": np.int64, "u": np.uint64, "c": np.complex128}
 
 
 def _check_same_job(key: PRNGKeyArray, count: int, width: int) -> None:
@@ -44,7 +45,7 @@ def _cases(cases: int | PyTree, label: str) -> tuple[int, tuple]:
 
 
 def _summed(_: np.ndarray, outputs: PyTree) -> PyTree:
-    return jax.tree.map(lambda a: a.sum(0, np.result_type(a, np.int64)), outputs)
+    return jax.tree.map(lambda a: a.sum(0, _WIDE_TYPES.get(a.dtype.kind, np.float64)), outputs)
 
 
 def monte_carlo(

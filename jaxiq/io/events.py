@@ -74,7 +74,7 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
         with warnings.catch_warnings(action="error"):
             table = np.loadtxt(
                 path.resolve(),
-                [(f"f{place}", types.get(place, "U12")) for place in range(named[-1] + 1)],
+                [(f"f{place}", types.get(place, "U20")) for place in range(named[-1] + 1)],
                 comments=None,
                 delimiter=head.separator,
                 skiprows=head.rows[0] - 1,
@@ -85,8 +85,10 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
         return None
     check_cells(str(path), len(table) * (named[-1] + 1))
     events = np.stack([table[f"f{place}"] for place in chosen], 1, dtype=np.float64)
-    summary = any(name_key(str(cell)) in SUMMARIES for cell in table[-1].item())
-    return None if summary or not np.isfinite(events).all() else events
+    texts = [table[f"f{place}"] for place in range(named[-1] + 1) if place not in types]
+    # A quotation may run over several lines.
+    doubtful = any(name_key(t[-1]) in SUMMARIES or np.strings.count(t, '"').any() for t in texts)
+    return None if doubtful or not np.isfinite(events).all() else events
 
 
 def _from_numpy(path: Path, columns: list[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Ratings from a CSV or Excel table, an iMRMC file or a JAFROC workbook."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -37,7 +38,7 @@ _ABSENT = (
 )
 _MEANING: dict[str | float, bool] = {1.0: True, 0.0: False}
 _MEANING |= {word: word in _PRESENT.split() for word in f"{_PRESENT} {_ABSENT}".split()}
-_ROW_NUMBER = re.compile(r"unnamed\d*|(row)?(index|no|nr|number)|row|idx|")
+_ROW_NUMBER = re.compile(r"(row)?(index|no|nr|number)|row|idx|x|")
 _READER_COLUMN = re.compile(r"(reader|observer|rater|radiologist).+|(r|obs|rad)\d+")
 
 
@@ -73,6 +74,15 @@ def _roles(table: Table, named: Mapping[str, str], taken: Sequence[str]) -> dict
     if len(set(used)) < len(used):
         raise InputError(f"{table.source}: one column is named twice, among {used}.")
     return roles
+
+
+def _counts_rows(table: Table, column: str) -> bool:
+    """Whether a column is the row numbers that pandas, R or a person put beside the data."""
+    if re.fullmatch(r"unnamed\d*", name_key(column)):
+        return True
+    cells = table.cells[table.columns.index(column)]
+    whole = _ROW_NUMBER.fullmatch(name_key(column)) and all(map(str.isdecimal, cells))
+    return bool(whole) and all(float(a) < float(b) for a, b in itertools.pairwise(cells))
 
 
 def _flags(
@@ -129,7 +139,7 @@ def _from_table(
     roles = _roles(table, named, markers)
     if "rating" in roles:
         markers = [roles.pop("rating")]
-    counters = [name for name in table.columns if _ROW_NUMBER.fullmatch(name_key(name))]
+    counters = [name for name in table.columns if _counts_rows(table, name)]
     others = *roles.values(), *counters
     markers = markers or [name for name in table.numeric_columns() if name not in others]
     listed = f"Its columns are {list(table.columns[:30])}."
@@ -147,7 +157,9 @@ def _from_table(
     repeated = "reader" in roles or "modality" in roles
     if "case" not in roles and "patient" in roles and repeated:
         roles["case"] = roles.pop("patient")
-    if not {"case", "patient"} & set(roles) and (repeated or (unused and "case" not in named)):
+    if not {"case", "patient"} & set(roles) and (
+        repeated or (set(unused) - set(counters) and "case" not in named)
+    ):
         # Rows that are secretly the same case would make every interval too narrow.
         remedy = "" if repeated else ", or pass --case none if each row is a different case"
         raise InputError(

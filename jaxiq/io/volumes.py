@@ -147,7 +147,7 @@ def _text_header(path: Path) -> dict[str, str]:
     keys = {}
     with path.open("rb") as file:
         for line in file.read(2**20).decode(errors="replace").splitlines():
-            if found := re.match(r"([\w ]+)[=:](.*)", line):
+            if found := re.match(r"([\w ]+)(?:=|:(?!=))(.*)", line):
                 keys.setdefault(found[1].replace(" ", "").lower(), found[2].strip())
             if "elementdatafile" in keys or (not line and "dimension" in keys):
                 break
@@ -170,7 +170,8 @@ def _check_raw(path: Path, keys: dict[str, str], needed: int) -> None:
 
 def _millimetres(path: Path, keys: dict[str, str]) -> np.ndarray:
     """The length of each axis's unit, (x, y, z). It is NaN for a unit that is no known length."""
-    listed = keys.get("spaceunits", keys.get("units", ""))
+    plain = "spacings" in keys and "spacedirections" not in keys
+    listed = keys.get("spaceunits", keys.get("units", "") if plain else "")
     names = re.findall(r'"([^"]*)"', listed) or [keys.get("distanceunits", "")] * 3
     lengths = [
         next((mm for unit, mm in _MILLIMETRES.items() if re.fullmatch(unit, name, re.I)), math.nan)
@@ -191,7 +192,8 @@ def _read_with_text_header(path: Path, reader: Any) -> _Content:
     values = _rescaled(values, float(slope or 1) or 1, float(offset or 0))
     spaced = {"elementspacing", "elementsize", "spacings", "spacedirections"} & set(keys)
     placed = {"offset", "origin", "position", "spaceorigin"} & set(keys)
-    unknown = np.isnan(_three(map(float, keys.get("spacings", "").split()), 1.0))
+    steps = "" if "spacedirections" in keys else keys.get("spacings", "")
+    unknown = np.isnan(_three(map(float, steps.split()), 1.0))
     unit = _millimetres(path, keys)
     spacing = np.where(unknown, np.nan, unit * _three(reader.GetSpacing() if spaced else ()))
     return _Content(values, spacing, unit * _three(reader.GetOrigin(), 0) if placed else _three(()))

@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import divide, in_floats
+from ..arrays import divide, in_floats, namespace
+from ..checks import require
 from ..noise.backend import finite_arrays
 from ..noise.spectra import Spectrum
 from ..records import InputError
+
+_ROUNDING = 1e-6
+
+
+def _is_plainly_zero(power: Any) -> Any:
+    """Where the power is tiny, within its own dips below 0, or a hole such as a removed mean."""
+    xp = namespace(power)
+    zero = (power <= _ROUNDING**2 * power.max()) | (power <= -4 * power.min())
+    for axis in range(power.ndim):
+        zero |= 1000 * power < xp.minimum(xp.roll(power, 1, axis), xp.roll(power, -1, axis))
+    return zero
 
 
 @dataclass(frozen=True)
@@ -17,16 +29,23 @@ class StationaryCovariance:
     """The covariance of stationary, periodic noise with this NPS, for one image.
 
     With it `hotelling` is eq. 4 of Rahmim and Tang (2013), and `non_prewhitening` is eq. 12.
-    Frequencies whose NPS is zero to rounding are taken to hold no signal either: those under
-    1e-12 of the peak, or under four times the depth to which the NPS dips below zero.
+    Frequencies whose NPS is zero to rounding are taken to hold no signal either.
+
+    Attributes:
+        floor: the share of the peak up to which the NPS is rounding: 0 for a formula. By default
+            it is 1e-6, as in float32. If the choice matters to a signal, `solve` then raises an
+            error, or gives NaN under `jit`.
     """
 
     nps: Spectrum
+    floor: float | None = None
 
     def __post_init__(self) -> None:
         xp, values = finite_arrays(NPS=self.nps.values)
         if values.shape != self.nps.shape:
             raise InputError(f"Give the NPS of one image; got the shape {values.shape}.")
+        if self.floor is not None and not 0 <= self.floor < 1:
+            raise InputError(f"The floor must be at least 0 and below 1; got {self.floor}.")
         if xp is np and values.min() < -1e-5 * values.max():
             raise InputError(
                 f"The NPS falls to {values.min():.3g}, which no stationary noise has. For the "
@@ -50,5 +69,17 @@ class StationaryCovariance:
     def solve(self, image: Any) -> Any:
         """The covariance's pseudo-inverse times an image."""
         power = self._eigenvalues()
-        kept = (power > 1e-12 * power.max()) & (power > -4 * power.min())
-        return self._filter(image, divide(1, power * kept))
+        kept = power > (_ROUNDING if self.floor is None else self.floor) * power.max()
+        template = self._filter(image, divide(1, power * kept))
+        if self.floor is not None:
+            return template
+        xp, image, power = in_floats(image, power)
+        doubtful = ~kept & ~_is_plainly_zero(power)
+        terms = divide(abs(xp.fft.fftn(image)) ** 2, power * (kept | doubtful))
+        return require(
+            (terms * doubtful).sum() <= 0.01 * terms.sum(),
+            template,
+            f"Over 1% of the SNR² lies where the NPS is below {_ROUNDING:g} of its peak. Give "
+            f"StationaryCovariance floor=0 if that power is real, or floor={_ROUNDING:g} if it is "
+            "rounding.",
+        )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import namespace
+from ..arrays import is_traced, namespace
 from ..batching.blocks import in_blocks
 from ..records import InputError, unmasked
 
@@ -42,7 +42,7 @@ def display_window(images: Any, organ: Any) -> Any:
         organ: a mask of one image's shape.
     """
     xp = namespace(images, organ)
-    images = images if xp is not np else unmasked(images)
+    images, organ = (a if is_traced(a) else unmasked(a) for a in (images, organ))
     if organ.shape != images.shape[-organ.ndim :]:
         raise InputError(f"The organ's shape {organ.shape} must end the images' {images.shape}.")
     axes = tuple(range(-organ.ndim, 0))

@@ -48,14 +48,17 @@ def _best(scores: Array, allowed: Array) -> tuple[Array, Array]:
     return line.max(1), line.argmax(1) * grid.shape[2] + column
 
 
-def _evened(images: Array) -> tuple[Array, Array]:
-    """Images of one magnitude, so that none spoils another in a transform, and their units.
+def _evened(first: Array, second: Array) -> tuple[Array, Array]:
+    """Two stacks as one complex one, and the (2, images) units that keep both of one size.
 
-    One that is not finite becomes zeros, with the unit NaN.
+    An image that is not finite becomes zeros, with the unit NaN.
     """
-    size = jax.lax.stop_gradient(jnp.abs(images).sum(range(1, images.ndim), keepdims=True))
-    unit = jnp.where(jnp.isfinite(size), jnp.where(size > 0, size, 1), jnp.nan)
-    return jnp.where(jnp.isnan(unit), 0, images / unit), unit.ravel()
+    sizes = jnp.stack([jnp.abs(a).sum(range(1, a.ndim), keepdims=True) for a in (first, second)])
+    finite = jnp.isfinite(sizes)
+    sizes = jax.lax.stop_gradient(jnp.where(finite, sizes, 0))
+    units = jnp.where(sizes > 0, sizes, jnp.where(sizes[::-1] > 0, sizes[::-1], 1))
+    parts = (jnp.where(finite[k], a / units[k], 0) for k, a in enumerate((first, second)))
+    return jax.lax.complex(*parts), jnp.where(finite, units, jnp.nan).reshape(2, -1)
 
 
 @eqx.filter_jit
@@ -95,20 +98,16 @@ def _scan(
     size = min(half, max(1, voxels // math.prod(lengths)))
 
     def search(start: Array) -> tuple[Array, Array]:
-        (first, second), units = zip(
-            *(
-                _evened(
-                    jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read] - background[*read]
-                )
-                for at in (start, start + count - half)
-            ),
-            strict=True,
+        first, second = (
+            jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read] - background[*read]
+            for at in (start, start + count - half)
         )
-        packed = jnp.fft.fftn(jax.lax.complex(first, second), lengths, axes)
+        pairs, units = _evened(first, second)
+        packed = jnp.fft.fftn(pairs, lengths, axes)
         scores = jnp.fft.ifftn(packed * spectrum, axes=axes)[:, *kept]
         real, imaginary = _best(scores.real, allowed), _best(scores.imag, allowed)
         best, place = jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
-        return best * jnp.stack(units), place
+        return best * units, place
 
     # The last chunk overlaps the one before.
     starts = np.minimum(np.arange(0, half, size), half - size)

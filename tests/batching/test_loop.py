@@ -155,6 +155,17 @@ def holding(values):
     return lambda _, y: y["x"] * jax.tree.leaves(values)[0]
 
 
+def carrying(value):
+    return lambda _, y: (value, y)[1]
+
+
+def looped(value):
+    items = [value, {object(): 1, 2: 3}, jax.numpy.ones(2)]
+    items[-1].delete()
+    items.append(items)
+    return items
+
+
 def deep(value, levels):
     return {"layer": deep(value, levels - 1)} if levels else np.float32([value])
 
@@ -164,6 +175,10 @@ def deep(value, levels):
     [
         (holding(1.0), holding(2.0)),
         (holding([1.0]), holding([2.0])),
+        (carrying({1}), carrying({2})),
+        (carrying(slice(1)), carrying(slice(2))),
+        (carrying(np.add), carrying(np.multiply)),
+        (carrying(looped(1)), carrying(looped(2))),
         (holding(deep(1, 9)), holding(deep(2, 9))),
         (lambda _, y, *, k=1: k * y["x"], lambda _, y, *, k=2: k * y["x"]),
         (lambda _, y: y["x"].min(1), lambda _, y: y["x"].max(1)),

@@ -230,8 +230,14 @@ def test_damaged_files_give_a_result_or_a_message(tmp_path_factory, content, edi
     assert all(0 <= row["auc"].low < row["auc"].high <= 1 for row in report.record["modalities"])
 
 
-@pytest.mark.parametrize("counter", ["Unnamed: 0", "index", "#", "Row"])
+@pytest.mark.parametrize("counter", ["Unnamed: 0", "index", "#", "X"])
 def test_a_column_of_row_numbers_is_no_marker(tmp_path, counter):
-    rows = "".join(f"{k},c{k},{k % 2},{k % 3},{k % 5}\n" for k in range(12))
-    (tmp_path / "a.csv").write_text(f"{counter},case,truth,suv,mtv\n{rows}")
+    rows = "".join(f"{k},{k % 2},{k % 3},{k % 5}\n" for k in range(12))
+    (tmp_path / "a.csv").write_text(f"{counter},truth,suv,mtv\n{rows}")
     assert set(read_ratings(tmp_path / "a.csv")["modality"]) == {"suv", "mtv"}
+
+
+def test_a_marker_may_be_named_like_row_numbers(tmp_path):
+    rows = "".join(f"{k % 2},{k % 3},{k % 5}\n" for k in range(12))
+    (tmp_path / "a.csv").write_text(f"truth,Index,X\n{rows}")
+    assert set(read_ratings(tmp_path / "a.csv")["modality"]) == {"Index", "X"}

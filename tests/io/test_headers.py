@@ -61,6 +61,8 @@ IN_SPACE = "space: LPS\nspace directions: (2,0,0) (0,3,0) (0,0,4)\n"
     ("fields", "spacing"),
     [
         ("spacings: 2 3 nan", (NAN, 3, 2)),
+        ('spacings: 2 3 4\nunits:="Bq/ml"', (4, 3, 2)),
+        (IN_SPACE + "spacings: nan nan nan", (4, 3, 2)),
         ('spacings: 2 3 4\nunits: "cm" "cm" "mm"', (4, 30, 20)),
         ('spacings: 2 3 4\nunits: "pixel" "" "nm"', (4e-6, 3, NAN)),
         (IN_SPACE + 'spaceunits: "µm" "microns" "um"', (0.004, 0.003, 0.002)),
