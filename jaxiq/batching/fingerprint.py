@@ -4,26 +4,24 @@ Structure, keys and integers must match exactly. Floats that a device computed c
 last digits from run to run, so they are compared to rounding, through a few thousand sums each.
 """
 
-import contextlib
-import functools
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import PurePath
-from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from ..arrays import is_traced
+from .closures import enclosed
 
 _SUMS = 4096
 _ROUNDING = 1e-5
 
 
 def parts_of(tree: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
-    """The structure and the leaves of a pytree, and of the values that its functions enclose."""
+    """The structure and the leaves of a pytree, and of the values that its functions read."""
     import jax
 
     # These may hold themselves, or keys that JAX cannot sort.
@@ -48,25 +46,7 @@ def parts_of(tree: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
             yield str(getattr(leaf, "__name__", type(leaf).__qualname__))
             if id(leaf) not in seen:
                 seen[id(leaf)] = leaf
-                yield from parts_of(_enclosed(leaf), seen)
-
-
-def _enclosed(item: Any) -> tuple:
-    if isinstance(item, list):
-        return tuple(item)
-    if isinstance(item, dict):
-        named = all(isinstance(key, str) for key in item)
-        return tuple((key, item[key]) for key in (sorted(item) if named else item))
-    if isinstance(item, functools.partial):
-        return item.func, item.args, item.keywords
-    if isinstance(item, CodeType):
-        return item.co_code, item.co_names, item.co_consts
-    names = "__wrapped__", "__defaults__", "__kwdefaults__", "__code__", "__self__"
-    values = [getattr(item, name, None) for name in names]
-    for cell in getattr(item, "__closure__", None) or ():
-        with contextlib.suppress(ValueError):
-            values.append(cell.cell_contents)
-    return tuple(values)
+                yield from parts_of(enclosed(leaf), seen)
 
 
 def _sums(array: np.ndarray) -> np.ndarray:

@@ -218,7 +218,7 @@ class Tally:
             except (ValueError, OSError, EOFError, zipfile.BadZipFile):
                 raise run.refusal("that has been damaged") from None
             if run.writes and not matches(self._fingerprint, digest, sums):
-                raise run.refusal("with other inputs")
+                raise run.refusal("with other inputs, code, or variables that the code reads")
             self._parts.append((int(stop), arrays))
             self._saved = self.done
 

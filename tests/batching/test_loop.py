@@ -170,9 +170,32 @@ def deep(value, levels):
     return {"layer": deep(value, levels - 1)} if levels else np.float32([value])
 
 
+def scripted(source, *values):
+    """A script's function that returns `factor(y)`, for each value of its global `dose`."""
+    imports = "import argparse, dataclasses, types, numpy as np"
+    scripts = [{"__name__": "__main__", "dose": value} for value in values]
+    for script in scripts:
+        exec(f"{imports}\n{source}\nfinish = lambda _, y: y['x'] * factor(y)", script)
+    return tuple(script["finish"] for script in scripts)
+
+
+READS = [
+    "factor = lambda y: dose",
+    "factor = lambda y: sum([dose for _ in y])",
+    "kernel = np.full(5, dose); factor = lambda y: kernel",
+    "args = argparse.Namespace(mbq=dose, out=object()); factor = lambda y: args.mbq",
+    "args = argparse.Namespace(mbq=dose); factor = lambda y, given=args: given.mbq",
+    "a = types.SimpleNamespace(b=types.SimpleNamespace(c=dose)); factor = lambda y: a.b.c",
+    "a = dataclasses.make_dataclass('A', ['mbq'], slots=True)(dose); factor = lambda y: a.mbq",
+    "factor = dataclasses.make_dataclass('A', ['a'], namespace={'f': lambda s, y: s.a})(dose).f",
+    "config = types.ModuleType('config'); config.mbq = dose; factor = lambda y: config.mbq",
+]
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [
+        *(scripted(source, 1.0, 2.0) for source in READS),
         (holding(1.0), holding(2.0)),
         (holding([1.0]), holding([2.0])),
         (carrying({1}), carrying({2})),
@@ -201,6 +224,26 @@ def test_a_function_that_differs_or_encloses_other_values_is_refused(tmp_path, f
         job(second)
     with pytest.raises(RuntimeError):
         job(first)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "factor = lambda y: 1",
+        "args = argparse.Namespace(mbq=1, workers=dose); factor = lambda y: args.mbq",
+        "def factor(y):\n global dose\n dose += 1\n return 1",
+        "class Clock: pass\nclock = Clock(); clock.start = dose; factor = lambda y: clock.start**0",
+    ],
+)
+def test_a_variable_that_is_no_input_may_differ(tmp_path, source, expected):
+    first, second = scripted(source, 1.0, 2.0)
+    with pytest.raises(RuntimeError), saving_progress(tmp_path, every_s=0):
+        monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=first)
+        raise RuntimeError
+    assert list(tmp_path.glob("*/1-0.npz"))
+    with saving_progress(tmp_path):
+        values = monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=second)
+    np.testing.assert_allclose(values, expected, rtol=1e-6)
 
 
 def test_a_log_that_fills_during_the_loop_is_not_an_input(tmp_path):
