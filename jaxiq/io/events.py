@@ -11,7 +11,7 @@ import numpy as np
 
 from ..records import InputError
 from .numerals import decimal_marks, parse_number
-from .sheets import check_cells, is_workbook, read_text, split_text
+from .sheets import MAX_CELLS, check_cells, is_workbook, read_text, split_text
 from .tables import SUMMARIES, Table, name_key, read_table, table_from_sheet
 
 _FIRST_LINES = 32
@@ -70,6 +70,10 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
         types = {
             place: _number_type(head, name) for place, name in zip(chosen, columns, strict=True)
         }
+        # A cell of text takes 80 bytes below, so a huge table is refused before it is read.
+        if path.stat().st_size > MAX_CELLS:
+            content = path.read_bytes()
+            check_cells(str(path), content.count(head.separator.encode()) + content.count(b"\n"))
         # Before NumPy 2.3, a fraction in a column of whole numbers is cut off with a warning.
         with warnings.catch_warnings(action="error"):
             table = np.loadtxt(
@@ -83,7 +87,6 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
             )
     except (ValueError, Warning):
         return None
-    check_cells(str(path), len(table) * (named[-1] + 1))
     events = np.stack([table[f"f{place}"] for place in chosen], 1, dtype=np.float64)
     texts = [table[f"f{place}"] for place in range(named[-1] + 1) if place not in types]
     # A quotation may run over several lines.

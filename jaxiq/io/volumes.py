@@ -207,7 +207,15 @@ def read_itk(path: Path, kind: str) -> Image:
     reader.SetImageIO({"NIfTI": "Nifti", "NRRD": "Nrrd", "MetaImage": "Meta"}[kind] + "ImageIO")
     reader.SetFileName(str(path))
     with reading(path, f"a {kind} file"), _captured_errors():
-        reader.ReadImageInformation()
+        try:
+            reader.ReadImageInformation()
+        except RuntimeError as error:
+            if "orthonormal" not in str(error):
+                raise
+            raise InputError(
+                f"{path} has axes that are not at right angles, as a tilted gantry or an affine "
+                "registration gives. Resample it to a rectangular grid."
+            ) from None
         shape = _four_axes(tuple(reader.GetSize()[::-1]), path)
         if reader.GetNumberOfComponents() > 1:
             raise InputError(

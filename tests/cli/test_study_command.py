@@ -39,6 +39,10 @@ def test_a_study_prints_and_saves_its_results(command, disc, tmp_path):
     assert "not written by jaxiq" in error
 
 
+def test_negative_numbers_may_have_an_exponent():
+    assert _parse(["study", "--contrast", "-1e-1", "-.2", "--json"]).contrast == [-0.1, -0.2]
+
+
 def test_several_values_make_a_sweep(command, disc, tmp_path):
     lists = "--counts", 1e4, 4e4, "--contrast", 0.2, 0.4
     status, text, _ = command("study", *disc, *lists, *QUICK, "--json", "--out", tmp_path / "out")

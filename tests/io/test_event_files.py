@@ -112,6 +112,15 @@ def test_long_tables_may_have_text_and_any_separator(tmp_path, separator, ending
         np.testing.assert_array_equal(read_events(tmp_path / "a.csv", NAMES), rows + outcome)
 
 
+def test_a_table_past_the_limit_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("kind,x_mm,y_mm\n" + "a,1,2\n" * 99)
+    for module in ("events", "sheets"):
+        monkeypatch.setattr(f"jaxiq.io.{module}.MAX_CELLS", 299)
+    monkeypatch.delattr(np, "loadtxt")
+    with pytest.raises(InputError, match="more than 299 cells"):
+        read_events(tmp_path / "a.csv", NAMES)
+
+
 def test_a_late_thousand_is_not_read_as_a_fraction(tmp_path):
     (tmp_path / "a.csv").write_text("x_mm;y_mm\n" + "1;2\n" * 99 + "1.234;2\n0,5;2\n")
     assert read_events(tmp_path / "a.csv", NAMES)[-2:, 0].tolist() == [1234, 0.5]

@@ -43,6 +43,15 @@ def test_nifti(tmp_path, fields, spacing):
     np.testing.assert_allclose(image.spacing_mm, spacing, 1e-6)
 
 
+def test_sheared_axes_are_named_as_the_cause(tmp_path):
+    nifti(path := tmp_path / "a.nii", sform=(2, 3, 4))
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<f", content, 304, 1.5)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="not at right angles"):
+        read_image(path)
+
+
 def test_analyze_has_spms_scale(tmp_path):
     image = nifti(tmp_path / "a.hdr", offset=0, factors=(0.25, 0), magic=bytes(3))
     np.testing.assert_array_equal(image.values, VALUES / 4)
