@@ -10,6 +10,7 @@ import dis
 import functools
 import sys
 from argparse import Namespace
+from collections import OrderedDict
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -49,21 +50,30 @@ def _settings(item: Any, names: list[str], depth: int = 4) -> list:
     else:
         return []
     values = [held[name] for name in names if name in held]
-    return [(value, *(_settings(value, names, depth - 1) if depth else ())) for value in values]
+    return values + [inner for one in values if depth for inner in _settings(one, names, depth - 1)]
 
 
-def enclosed(item: Any) -> tuple:
-    """What a function, a list or a dictionary holds. It may hold itself."""
+def _is_quantity(value: Any) -> bool:
+    return isinstance(value, float) or hasattr(type(value), "dtype") or callable(value)
+
+
+def enclosed(item: Any, pure: bool) -> tuple:
+    """What a function, a list or a dictionary holds. It may hold itself.
+
+    A function that is not `pure` may read flags, counters and logs. So of its global variables and
+    settings only floats, arrays and functions count.
+    """
     if isinstance(item, list):
         return tuple(item)
     if isinstance(item, dict):
-        named = all(isinstance(key, str) for key in item)
-        return tuple((key, item[key]) for key in (sorted(item) if named else item))
+        # JAX sorts the keys too, but for those of an OrderedDict.
+        sort = set(map(type, item)) in ({str}, {int}) and not isinstance(item, OrderedDict)
+        return tuple((key, item[key]) for key in (sorted(item) if sort else item))
     if isinstance(item, functools.partial):
         return item.func, item.args, item.keywords
     if isinstance(item, CodeType):
         return item.co_code, item.co_names, item.co_consts
-    if isinstance(item, ModuleType):
+    if not callable(item):
         return ()
     names = "__wrapped__", "__defaults__", "__kwdefaults__", "__code__", "__self__"
     values = [getattr(item, name, None) for name in names]
@@ -72,8 +82,9 @@ def enclosed(item: Any) -> tuple:
             values.append(cell.cell_contents)
     function = getattr(item, "__func__", item)
     if isinstance(function, FunctionType) and _is_own(module := function.__globals__):
-        values += [module.get(name) for name in _read(function.__code__, "GLOBAL")]
+        read = [module.get(name) for name in _read(function.__code__, "GLOBAL")]
         attributes = _read(function.__code__, "ATTR", "METHOD")
-        holders = [*values, *(function.__defaults__ or ())]
-        values += [tuple(_settings(holder, attributes)) for holder in holders]
+        for holder in (*read, *values, *(function.__defaults__ or ())):
+            read += _settings(holder, attributes)
+        values += [value for value in read if pure or _is_quantity(value)]
     return tuple(values)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from .closures import enclosed
 
 _SUMS = 4096
 _ROUNDING = 1e-5
+_FEW = 32
 
 
-def parts_of(tree: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
+def parts_of(tree: Any, pure: bool, seen: dict[int, Any] | None = None) -> Iterator[Any]:
     """The structure and the leaves of a pytree, and of the values that its functions read."""
     import jax
 
@@ -33,20 +35,21 @@ def parts_of(tree: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
             continue
         if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             leaf = jax.random.key_data(leaf)
-        numbers = isinstance(leaf, list) and set(map(type, leaf)) in ({float}, {int})
-        if numbers or isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
+        kinds = set(map(type, leaf)) if isinstance(leaf, list) and len(leaf) > _SUMS else None
+        if kinds == {float} or isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
             yield np.asarray(leaf)
-        elif isinstance(
+        elif kinds == {int} or isinstance(
             leaf, str | bytes | int | complex | slice | range | Enum | np.dtype | PurePath
         ):
             yield repr(leaf)
         elif isinstance(leaf, set | frozenset):
             yield repr(sorted(map(repr, leaf)))
         else:
-            yield str(getattr(leaf, "__name__", type(leaf).__qualname__))
+            named = callable(leaf) or isinstance(leaf, ModuleType)
+            yield str(getattr(leaf if named else None, "__name__", type(leaf).__qualname__))
             if id(leaf) not in seen:
                 seen[id(leaf)] = leaf
-                yield from parts_of(enclosed(leaf), seen)
+                yield from parts_of(enclosed(leaf, pure), pure, seen)
 
 
 def _sums(array: np.ndarray) -> np.ndarray:
@@ -57,7 +60,10 @@ def _sums(array: np.ndarray) -> np.ndarray:
     for row, start in enumerate(range(0, flat.size, _SUMS)):
         values = np.nan_to_num(flat[start : start + _SUMS].astype(np.float64), False, 1, 2, 3)
         sums[:, : len(values)] += values * (1.5 + np.cos(row)), np.abs(values)
-    sums[1] = _ROUNDING * (sums[1] + sums[1].sum() / max(sums.shape[1], 1))
+    # A computed value has the rounding of its neighbours, but a few may be settings in any units.
+    shared = sums[1].sum() / max(sums.shape[1], 1)
+    sums[1] += np.minimum(shared, 100 * sums[1]) if flat.size <= _FEW else shared
+    sums[1] *= _ROUNDING
     return sums
 
 

@@ -103,7 +103,7 @@ def monte_carlo(
         return None
     if processes > 1:
         _check_same_job(key, count, width)
-    tally = Tally((*job, finish), count, total)
+    tally = Tally(job, finish, count, total)
     with tally, progress_bar(label, count, tally.done) as show:
         running, structure = launch(batch(tally.done)), None
         for start in range(tally.done, count, width * processes):

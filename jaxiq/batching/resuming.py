@@ -173,7 +173,7 @@ class Tally:
     it gives the results their structure, so that no file needs to hold more than numbers.
     """
 
-    def __init__(self, inputs: Any, count: int, total: bool) -> None:
+    def __init__(self, job: Any, finish: Any, count: int, total: bool) -> None:
         self._count, self._total = count, total
         self._run = _RUN.get()
         # Each part is the case at which it stops, and its arrays. A total is one part.
@@ -183,7 +183,7 @@ class Tally:
         self._saved_at = time.monotonic()
         if self._run:
             # Taken now, since the loop may add to a list that one of its functions encloses.
-            self._inputs = list(parts_of((inputs, count, total)))
+            self._inputs = [*parts_of((job, count, total), True), *parts_of(finish, False)]
             self._loop = self._run.loops = self._run.loops + 1
             self._load(self._run)
 

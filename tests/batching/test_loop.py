@@ -3,6 +3,7 @@ import io
 import os
 import sys
 import time
+from collections import OrderedDict
 from importlib import metadata
 
 import jax
@@ -159,6 +160,10 @@ def carrying(value):
     return lambda _, y: (value, y)[1]
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
 def looped(value):
     items = [value, {object(): 1, 2: 3}, jax.numpy.ones(2)]
     items[-1].delete()
@@ -198,6 +203,11 @@ READS = [
         *(scripted(source, 1.0, 2.0) for source in READS),
         (holding(1.0), holding(2.0)),
         (holding([1.0]), holding([2.0])),
+        (holding([1e6] * 99 + [0.1]), holding([1e6] * 99 + [0.5])),
+        (carrying(np.array([1e6, 0.1])), carrying(np.array([1e6, 0.5]))),
+        (carrying([2**100 + 1] * 5000), carrying([2**100 + 2] * 5000)),
+        (carrying(OrderedDict(a=1, b=2)), carrying(OrderedDict(b=2, a=1))),
+        (carrying(Dotted(a=1)), carrying(Dotted(a=2))),
         (carrying({1}), carrying({2})),
         (carrying(slice(1)), carrying(slice(2))),
         (carrying(np.add), carrying(np.multiply)),
@@ -230,6 +240,8 @@ def test_a_function_that_differs_or_encloses_other_values_is_refused(tmp_path, f
     "source",
     [
         "factor = lambda y: 1",
+        "stop = types.SimpleNamespace(on=dose > 1); factor = lambda y: stop.on + (not stop.on)",
+        "log = [dose]; factor = lambda y: log.append(y) or 1",
         "args = argparse.Namespace(mbq=1, workers=dose); factor = lambda y: args.mbq",
         "def factor(y):\n global dose\n dose += 1\n return 1",
         "class Clock: pass\nclock = Clock(); clock.start = dose; factor = lambda y: clock.start**0",
@@ -244,6 +256,19 @@ def test_a_variable_that_is_no_input_may_differ(tmp_path, source, expected):
     with saving_progress(tmp_path):
         values = monte_carlo(draw, KEY, 23, SCALE, batch_size=2, finish=second)
     np.testing.assert_allclose(values, expected, rtol=1e-6)
+
+
+def test_any_global_of_a_traced_function_is_an_input(tmp_path):
+    def job(function):
+        with saving_progress(tmp_path, every_s=0):
+            monte_carlo(function, KEY, 23, {"x": SCALE}, batch_size=2)
+            raise RuntimeError
+
+    first, second = scripted("factor = lambda y: dose['mbq']", {"mbq": 1}, {"mbq": 2})
+    with pytest.raises(RuntimeError):
+        job(first)
+    with pytest.raises(InputError, match="other inputs"):
+        job(second)
 
 
 def test_a_log_that_fills_during_the_loop_is_not_an_input(tmp_path):
