@@ -15,6 +15,7 @@ from .sheets import MAX_CELLS, check_cells, is_workbook, read_text, split_text
 from .tables import SUMMARIES, Table, name_key, read_table, table_from_sheet
 
 _FIRST_LINES = 32
+_TEXT_WIDTH = 20
 _UNPACKED_BY_NUMPY = (".gz", ".bz2", ".xz", ".lzma")
 
 
@@ -78,7 +79,7 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
         with warnings.catch_warnings(action="error"):
             table = np.loadtxt(
                 path.resolve(),
-                [(f"f{place}", types.get(place, "U20")) for place in range(named[-1] + 1)],
+                [(f"f{k}", types.get(k, f"U{_TEXT_WIDTH}")) for k in range(named[-1] + 1)],
                 comments=None,
                 delimiter=head.separator,
                 skiprows=head.rows[0] - 1,
@@ -89,9 +90,13 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
         return None
     events = np.stack([table[f"f{place}"] for place in chosen], 1, dtype=np.float64)
     texts = [table[f"f{place}"] for place in range(named[-1] + 1) if place not in types]
-    # A quotation may run over several lines.
-    doubtful = any(name_key(t[-1]) in SUMMARIES or np.strings.count(t, '"').any() for t in texts)
-    return None if doubtful or not np.isfinite(events).all() else events
+    return None if any(map(_is_doubtful, texts)) or not np.isfinite(events).all() else events
+
+
+def _is_doubtful(texts: np.ndarray) -> bool:
+    """Whether a column may hold a summary or a quotation over lines, or hide one behind spaces."""
+    hidden = np.strings.startswith(texts, " ") & (np.strings.str_len(texts) == _TEXT_WIDTH)
+    return name_key(texts[-1]) in SUMMARIES or (np.strings.count(texts, '"') + hidden).any()
 
 
 def _from_numpy(path: Path, columns: list[str]) -> np.ndarray:

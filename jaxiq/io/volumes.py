@@ -146,8 +146,11 @@ def _text_header(path: Path) -> dict[str, str]:
     """The keys of a MetaImage or NRRD header, for ITK does not tell which were left out."""
     keys = {}
     with path.open("rb") as file:
-        for line in file.read(2**20).decode(errors="replace").splitlines():
-            if found := re.match(r"([\w ]+)(?:=|:(?!=))(.*)", line):
+        text = file.read(2**20).decode(errors="replace")
+        # In NRRD, := marks a key of the user's own.
+        pattern = r"([\w ]+):(?!=)(.*)" if text.startswith("NRRD") else r"([\w ]+)[:=]+(.*)"
+        for line in text.splitlines():
+            if found := re.match(pattern, line):
                 keys.setdefault(found[1].replace(" ", "").lower(), found[2].strip())
             if "elementdatafile" in keys or (not line and "dimension" in keys):
                 break

@@ -230,11 +230,31 @@ def test_damaged_files_give_a_result_or_a_message(tmp_path_factory, content, edi
     assert all(0 <= row["auc"].low < row["auc"].high <= 1 for row in report.record["modalities"])
 
 
-@pytest.mark.parametrize("counter", ["Unnamed: 0", "index", "#", "X"])
+@pytest.mark.parametrize("counter", ["Unnamed: 0", "index", "#", "X", "...1"])
 def test_a_column_of_row_numbers_is_no_marker(tmp_path, counter):
     rows = "".join(f"{k},{k % 2},{k % 3},{k % 5}\n" for k in range(12))
     (tmp_path / "a.csv").write_text(f"{counter},truth,suv,mtv\n{rows}")
     assert set(read_ratings(tmp_path / "a.csv")["modality"]) == {"suv", "mtv"}
+
+
+@pytest.mark.parametrize(
+    ("header", "numbers", "outcome"),
+    [
+        ("index,truth,suv", [f"{5 * k % 12}.0" for k in range(12)], None),
+        ("index,truth,suv", [3 * k for k in range(12)], "row numbers or ratings"),
+        ("index,truth,suv", [k % 6 for k in range(12)], "row numbers or ratings"),
+        ("Unnamed: 0,truth,score", [3 * k for k in range(12)], None),
+        ("Unnamed: 0,truth,score", [k % 4 for k in range(12)], "no case column"),
+    ],
+)
+def test_row_numbers_may_be_sorted_filtered_or_repeated(tmp_path, header, numbers, outcome):
+    rows = "".join(f"{number},{k % 2},{k % 4}\n" for k, number in enumerate(numbers))
+    (tmp_path / "a.csv").write_text(f"{header}\n{rows}")
+    if outcome:
+        with pytest.raises(InputError, match=outcome):
+            read_ratings(tmp_path / "a.csv")
+    else:
+        assert read_ratings(tmp_path / "a.csv")["rating"].tolist() == [0, 1, 2, 3] * 3
 
 
 def test_a_marker_may_be_named_like_row_numbers(tmp_path):

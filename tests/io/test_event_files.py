@@ -98,6 +98,7 @@ def test_a_column_with_no_name_shifts_no_other(tmp_path, name, header):
         ("e-;3;7.5\n", [[3, 7.5]]),
         ('"e-;1.5;2\ne+";3.5;7\n', [[3.5, 7]]),
         ("Total;3;7\n", "summary"),
+        (f"{'Total':>24};3;7\n", "summary"),
         ("e-;3;7;8\n", "more cells"),
     ],
 )
