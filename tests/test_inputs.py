@@ -121,6 +121,22 @@ def test_one_image_does_not_spoil_anothers_search(value):
     np.testing.assert_allclose(score[0], value if np.isfinite(value) else np.nan, 1e-5)
 
 
+@pytest.mark.parametrize("value", [np.nan, 1e12, 1e-20])
+def test_a_blank_image_scores_zero_and_keeps_its_gradient(value):
+    def score(images):
+        return observers.scan(np.ones((3, 3)), images, middle, background=0).score[0]
+
+    middle = np.pad(np.ones((6, 6), bool), 1)
+    found, slope = jax.value_and_grad(score)(np.stack([0 * IMAGE, value * IMAGE]))
+    assert found == 0
+    assert slope[0].sum() == pytest.approx(9, 1e-4)
+
+
+def test_a_template_with_nan_gives_nan_at_any_size():
+    images, template = np.ones((16, 4096, 2)), np.array([[1, np.nan]])
+    assert np.isnan(observers.scan(template, images, images[0], background=0).score).all()
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_a_score_that_equals_the_threshold_is_called_present(dtype):
     absent, present = np.array([[0.1, 0.2, 0.7, 0.7], [0.7, 0.7, 0.7, 0.9]], dtype)
@@ -137,7 +153,7 @@ def test_a_steep_spectrum_keeps_its_weak_frequencies(wrap):
     power = 1 + 1e7 * np.exp(-640 * (frequency[:, None] ** 2 + frequency**2))
     signal = np.exp(-(offset[:, None] ** 2 + offset**2) / 4.5)
 
-    def snr(values, floor=0):
+    def snr(values, floor=1e-12):
         covariance = observers.StationaryCovariance(noise.Spectrum(values, (1.0, 1.0)), floor)
         return observers.hotelling(signal, covariance).snr
 
@@ -147,8 +163,24 @@ def test_a_steep_spectrum_keeps_its_weak_frequencies(wrap):
     )
     assert wrap(snr)(values) == pytest.approx(expected, 1e-4)
     assert np.isnan(jax.jit(snr, static_argnums=1)(values, None))
-    with pytest.raises(InputError, match="floor=0"):
+    with pytest.raises(InputError, match="floor=1e-12"):
         snr(values, None)
+
+
+def test_a_formulas_zeros_and_a_second_slice_are_not_misread():
+    def snr(signal, power, *floor):
+        spectrum = noise.Spectrum(np.fft.fftshift(power), (1.0,) * power.ndim)
+        return observers.hotelling(signal, observers.StationaryCovariance(spectrum, *floor)).snr
+
+    point, hann = np.eye(16)[0], np.cos(np.pi * np.fft.fftfreq(16)) ** 4
+    assert snr(point, hann, 1e-12) == pytest.approx(np.sqrt(np.sum(1 / np.delete(hann, 8)) / 16))
+    with pytest.raises(InputError, match="floor must be"):
+        snr(point, hann, 0)
+    # Two slices share a strong background, which their difference is free of.
+    signal, power = np.stack([point, 0 * point]), np.repeat([[2e7], [1]], 16, 1)
+    assert snr(signal, power, 1e-12) == pytest.approx(0.5**0.5)
+    with pytest.raises(InputError, match="floor=1e-12"):
+        snr(signal, power)
 
 
 @pytest.mark.parametrize("axes", [(1, 2), 2])

@@ -11,6 +11,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from ..arrays import known
 from ..checks import parameter, require, whole_number
 from ..objects.sources import Source
 from ..records import Estimate, InputError
@@ -37,9 +38,13 @@ def _density(system: ListModeSystem, source: Source, events: EventList) -> Array
     return jnp.where(events.mask, system.density(source, events.attributes), 1)
 
 
-def _explained(value: Array) -> Array:
+def _explained(value: Array, system: ListModeSystem, *sources: Source) -> Array:
+    sound = ~jnp.isnan(value)
+    if (seen := known(sound)) is not None and not seen.all():
+        for source in sources:
+            system.source_count(source)  # Outside `jit`, the system's own checks name a cause.
     return require(
-        ~jnp.isnan(value),
+        sound,
         value,
         "An event lies where the model's density is zero, negative or not a number. Check the "
         "source's extent and units, or give the model a floor, such as randoms.",
@@ -53,7 +58,7 @@ def log_likelihood(system: ListModeSystem, source: Source, events: Any) -> Float
     `log_likelihood_ratio`: a difference of two of these loses its digits on a long list.
     """
     _check_known(source)
-    return _explained(_log_likelihood(system, source, system.events(events)))
+    return _explained(_log_likelihood(system, source, system.events(events)), system, source)
 
 
 @eqx.filter_jit
@@ -81,7 +86,8 @@ def log_likelihood_ratio(
             `list_mode_mlem` this is the observer of eq. 15 to 18.
     """
     _check_known(background)
-    return _explained(_log_ratio(system, background, signal, system.events(events), weak_signal))
+    ratio = _log_ratio(system, background, signal, system.events(events), weak_signal)
+    return _explained(ratio, system, background, signal)
 
 
 @eqx.filter_jit

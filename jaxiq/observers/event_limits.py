@@ -138,6 +138,11 @@ def snr2_upper_bound(
     It is the weak-signal SNR² of an observer who is told the background, and so an upper bound,
     often a loose one. Nearly empty backgrounds dominate it, and an empty one makes it infinite.
     """
+    if not isinstance(background, Background):
+        raise InputError(
+            f"This needs a random background; got a {type(background).__name__}. For a known "
+            "one, use `known_background_snr2`."
+        )
     method = "upper bound: weak signal, background known; Monte Carlo over backgrounds"
     return _average(_told, key, realizations, (system, background, signal), 1, method)
 

@@ -29,10 +29,11 @@ class Integral(NamedTuple):
 
 
 def whitening(variance: Array) -> Array:
-    """1/√variance: 0 in an empty cell, and NaN if a mean count is negative."""
+    """1/√variance: 0 in an empty cell, and NaN if a mean count is negative or NaN."""
     seen = variance > _EMPTY
     factor = jnp.where(seen, jax.lax.rsqrt(jnp.where(seen, variance, 1)), 0)
-    return factor * jnp.where(variance.min() >= -1e-6 * variance.max(), 1.0, jnp.nan)
+    # In jax 0.10 the `min` and `max` of a large array pass over NaN.
+    return factor * jnp.where((variance >= -1e-6 * variance.max()).all(), 1.0, jnp.nan)
 
 
 def finds_signal(system: ListModeSystem, signal: Source, refinement: float) -> Array:

@@ -13,13 +13,15 @@ from ..noise.spectra import Spectrum
 from ..records import InputError
 
 _ROUNDING = 1e-6
+# Below this, a formula's zeros and the rounding of the signal's own transform would count.
+_LEAST_FLOOR = 1e-12
 
 
 def _is_plainly_zero(power: Any) -> Any:
     """Where the power is tiny, within its own dips below 0, or a hole such as a removed mean."""
     xp = namespace(power)
-    zero = (power <= _ROUNDING**2 * power.max()) | (power <= -4 * power.min())
-    for axis in range(power.ndim):
+    zero = (power <= _LEAST_FLOOR * power.max()) | (power <= -4 * power.min())
+    for axis in (axis for axis, size in enumerate(power.shape) if size > 2):
         zero |= 1000 * power < xp.minimum(xp.roll(power, 1, axis), xp.roll(power, -1, axis))
     return zero
 
@@ -32,9 +34,10 @@ class StationaryCovariance:
     Frequencies whose NPS is zero to rounding are taken to hold no signal either.
 
     Attributes:
-        floor: the share of the peak up to which the NPS is rounding: 0 for a formula. By default
-            it is 1e-6, as in float32. If the choice matters to a signal, `solve` then raises an
-            error, or gives NaN under `jit`.
+        floor: the share of the peak up to which the NPS is rounding: 1e-12, the least, for a
+            formula. By default it is 1e-6, as in float32. If the choice matters to a signal,
+            `solve` then raises an error, or gives NaN under `jit`. It does not ask about a hole
+            of a thousandth of its neighbours, such as a removed mean.
     """
 
     nps: Spectrum
@@ -44,8 +47,10 @@ class StationaryCovariance:
         xp, values = finite_arrays(NPS=self.nps.values)
         if values.shape != self.nps.shape:
             raise InputError(f"Give the NPS of one image; got the shape {values.shape}.")
-        if self.floor is not None and not 0 <= self.floor < 1:
-            raise InputError(f"The floor must be at least 0 and below 1; got {self.floor}.")
+        if self.floor is not None and not _LEAST_FLOOR <= self.floor < 1:
+            raise InputError(
+                f"The floor must be from {_LEAST_FLOOR:g} to below 1; got {self.floor}."
+            )
         if xp is np and values.min() < -1e-5 * values.max():
             raise InputError(
                 f"The NPS falls to {values.min():.3g}, which no stationary noise has. For the "
@@ -77,9 +82,9 @@ class StationaryCovariance:
         doubtful = ~kept & ~_is_plainly_zero(power)
         terms = divide(abs(xp.fft.fftn(image)) ** 2, power * (kept | doubtful))
         return require(
-            (terms * doubtful).sum() <= 0.01 * terms.sum(),
+            ~((terms * doubtful).sum() > 0.01 * terms.sum()),
             template,
             f"Over 1% of the SNR² lies where the NPS is below {_ROUNDING:g} of its peak. Give "
-            f"StationaryCovariance floor=0 if that power is real, or floor={_ROUNDING:g} if it is "
-            "rounding.",
+            f"StationaryCovariance floor={_LEAST_FLOOR:g} if that power is real, or "
+            f"floor={_ROUNDING:g} if it is rounding.",
         )

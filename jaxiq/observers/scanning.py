@@ -49,16 +49,18 @@ def _best(scores: Array, allowed: Array) -> tuple[Array, Array]:
 
 
 def _evened(first: Array, second: Array) -> tuple[Array, Array]:
-    """Two stacks as one complex one, and the (2, images) units that keep both of one size.
-
-    An image that is not finite becomes zeros, with the unit NaN.
+    """Two stacks as one complex one, in which each image has the size 1, and their (2, images)
+    own sizes. An image that is not finite becomes zeros.
     """
     sizes = jnp.stack([jnp.abs(a).sum(range(1, a.ndim), keepdims=True) for a in (first, second)])
-    finite = jnp.isfinite(sizes)
-    sizes = jax.lax.stop_gradient(jnp.where(finite, sizes, 0))
-    units = jnp.where(sizes > 0, sizes, jnp.where(sizes[::-1] > 0, sizes[::-1], 1))
+    sizes = jax.lax.stop_gradient(sizes)
+    finite, units = jnp.isfinite(sizes), _unit(sizes)
     parts = (jnp.where(finite[k], a / units[k], 0) for k, a in enumerate((first, second)))
-    return jax.lax.complex(*parts), jnp.where(finite, units, jnp.nan).reshape(2, -1)
+    return jax.lax.complex(*parts), sizes.reshape(2, -1)
+
+
+def _unit(sizes: Array) -> Array:
+    return jnp.where(jnp.isfinite(sizes) & (sizes > 0), sizes, 1)
 
 
 @eqx.filter_jit
@@ -102,12 +104,14 @@ def _scan(
             jax.lax.dynamic_slice_in_dim(images, at, size)[:, *read] - background[*read]
             for at in (start, start + count - half)
         )
-        pairs, units = _evened(first, second)
+        pairs, sizes = _evened(first, second)
         packed = jnp.fft.fftn(pairs, lengths, axes)
         scores = jnp.fft.ifftn(packed * spectrum, axes=axes)[:, *kept]
         real, imaginary = _best(scores.real, allowed), _best(scores.imag, allowed)
         best, place = jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
-        return best * units, place
+        # All that a blank image shows is its partner's rounding.
+        best = best * _unit(sizes) - jax.lax.stop_gradient(jnp.where(sizes == 0, best, 0))
+        return jnp.where(jnp.isfinite(sizes) & jnp.isfinite(template).all(), best, jnp.nan), place
 
     # The last chunk overlaps the one before.
     starts = np.minimum(np.arange(0, half, size), half - size)
@@ -134,6 +138,7 @@ def scan(
     """Search images for a lesion. It runs under `jit`, `vmap` and `grad`.
 
     An image with a value that is not finite, in or near the box around the mask, scores NaN.
+    With such a value in the template, all do.
 
     Args:
         template: (y, x) or (z, y, x), of any size, centred on index size // 2 of each axis.

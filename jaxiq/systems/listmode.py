@@ -221,6 +221,8 @@ class ListModeSystem(eqx.Module):
                 raise InputError("Under `jit` or `vmap`, give `capacity`: the longest list.")
             capacity = capacity_for(np.nan_to_num(needed, nan=0).clip(0))
         attributes, length, valid, fits = draw_events(key, system, source, count, capacity)
+        if known(valid) == np.False_:
+            system.source_count(source)  # Outside `jit`, the system's own checks name a cause.
         check(fits, f"The list overflows its capacity of {capacity}.")
         check(
             valid,

@@ -89,6 +89,8 @@ def sample_lists(
     )
     failed = np.isnan(events.attributes[:, 0, 0]).sum()
     if failed:
+        # Outside `jit`, the checks of the system and the background name a cause.
+        system.source_count(_scene(key, background, signal)[2])
         raise InputError(
             f"{failed} of {lists} lists could not be sampled: the source was negative somewhere, "
             "it was empty though the counts are preset, or the lumps overflowed their slots."

@@ -379,3 +379,25 @@ def test_real_pet_events_are_scored_for_a_simulated_lesion(shared):
     assert scores[0] < 0 < scores[1]
     np.testing.assert_allclose(scores, [-snr2 / 2, snr2 / 2], atol=3 * snr2**0.5)
     assert bin_events(system, held_out, (90, 64)).sum() == len(held_out)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        known_background_snr2,
+        lambda *model: list_mode_hotelling(*model).snr2,
+        lambda *model: log_likelihood_ratio(*model, np.ones((3, 2))),
+        lambda system, background, _: log_likelihood(system, background, np.ones((3, 2))),
+        lambda system, background, _: system.sample(KEY, background, counts=3),
+        lambda system, background, _: sample_lists(KEY, system, background, 1, counts=3),
+    ],
+)
+def test_pixels_too_coarse_for_the_blur_are_named_and_give_no_number(call):
+    with pytest.raises(InputError, match="samples_per_pixel"):
+        call(ListModePET(100.0, 1.0), PixelSource(np.ones((8, 8)), 16.0), GaussianSource(1.0, 8.0))
+
+
+def test_backgrounds_that_overflow_their_slots_do_not_count_as_zeros():
+    lumpy = LumpyBackground(30.0, 0.02, 1000.0, 5.0, slots=18)
+    with pytest.raises(InputError, match="slots"):
+        snr2_upper_bound(KEY, camera(1.0), lumpy, GaussianSource(100.0, 0.5), 8)
