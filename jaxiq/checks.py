@@ -29,12 +29,19 @@ def check_finite(name: str, value: Any, sign: Sign = "non-negative") -> None:
 
 
 def parameter(name: str, value: Any, sign: Sign = "non-negative", *, scalar: bool = False) -> Any:
-    """A finite physical quantity, as a JAX array that can be a leaf of a module."""
+    """A finite physical quantity, as a JAX array that can be a leaf of a module.
+
+    While tracing, a negative value that would be refused becomes NaN.
+    """
     check_finite(name, value, sign)
     array = as_floats(value)
     if scalar and array.ndim:
         raise InputError(f"{name} must be one number; got an array of shape {array.shape}.")
-    return array
+    if sign == "real" or not is_traced(value):
+        return array
+    # An optimizer may touch 0, and a computed image may dip below it by rounding.
+    least = -1e-6 * abs(array).max(initial=0)
+    return require(array >= least, array, f"{name} must be finite{_NEEDED[sign]}.")
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:

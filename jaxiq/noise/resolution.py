@@ -86,7 +86,7 @@ def effective_resolution(
     transfer = xp.exp(-rate * square[..., None])
     energy = ((seen / scale) ** 2).sum(axes) * true.size
     left = 1 + divide((transfer * (transfer * power - 2 * cross)).sum(-1), energy)
-    fwhm, misfit = (xp.sqrt(xp.where(x > 0, x, 1)) * (x > 0) for x in (square, left))
+    fwhm, misfit = (xp.sqrt(xp.where(x <= 0, 1, x)) * ~(x <= 0) for x in (square, left))
     return Resolution(xp.where(best < _WIDTHS_TRIED, fwhm, np.nan)[()], misfit)
 
 

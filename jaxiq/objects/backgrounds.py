@@ -44,7 +44,9 @@ def _room(slots: int | None) -> int:
 
 def _filled(count: Array, slots: int) -> Array:
     message = f"A sample has more lumps than its {slots} slots. Raise `slots`, or leave it out."
-    return require(count <= slots, (jnp.arange(slots) < count).astype(float), message)
+    # JAX draws a count of -1 for a mean that is NaN.
+    used = jnp.where(count < 0, jnp.nan, (jnp.arange(slots) < count).astype(float))
+    return require(count <= slots, used, message)
 
 
 class Background(eqx.Module):

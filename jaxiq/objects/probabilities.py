@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import is_traced, known, namespace
+from ..checks import require
 from ..records import InputError, unmasked
 
 
@@ -18,6 +19,8 @@ def scalar(value: Any, name: str, low: float = -np.inf, high: float = np.inf) ->
         raise InputError(
             f"{name} must be one finite number{limits * (low > -np.inf)}; got {shown}."
         )
+    if number is None:
+        return require((low <= value) & (value <= high), value, f"{name} is out of range.")
     return value if is_traced(value) else np.array(number)
 
 
@@ -32,6 +35,8 @@ def distributions(table: Any, name: str, axes: int = 2) -> Any:
         raise InputError(f"The {name} must be a {axes}-D array with entries; got {table.shape}.")
     if values is not None:
         _check_rows(np.atleast_2d(values), name, {2: 2e-3, 4: 1e-4}.get(table.dtype.itemsize, 1e-5))
+    else:
+        table = require(table >= -1e-6, table, f"The {name} has a negative entry.")
     table = table if is_traced(table) else values
     return table / table.sum(-1, keepdims=True)  # pyright: ignore[reportOptionalMemberAccess]
 

@@ -38,7 +38,11 @@ def _density(system: ListModeSystem, source: Source, events: EventList) -> Array
     return jnp.where(events.mask, system.density(source, events.attributes), 1)
 
 
-def _explained(value: Array, system: ListModeSystem, *sources: Source) -> Array:
+def _unless_negative(density: Array) -> Array:
+    return jnp.where(density < 0, jnp.nan, density)
+
+
+def _explained(value: Any, system: ListModeSystem, *sources: Source) -> Any:
     sound = ~jnp.isnan(value)
     if (seen := known(sound)) is not None and not seen.all():
         for source in sources:
@@ -65,7 +69,7 @@ def log_likelihood(system: ListModeSystem, source: Source, events: Any) -> Float
 def _log_likelihood(system: ListModeSystem, source: Source, events: EventList) -> Array:
     mean, density = system.mean_count(source), _density(system, source, events)
     if events.preset_counts:
-        return sum_over_events(jnp.log(density / mean), events)
+        return sum_over_events(jnp.log(_unless_negative(density) / mean), events)
     return sum_over_events(jnp.log(density), events) - mean - gammaln(events.count + 1.0)
 
 
@@ -102,7 +106,7 @@ def _log_ratio(
     def ratio(chunk: tuple[Array, Array]) -> Array:
         rows, real = chunk
         density = jnp.where(real, mean(rows) + system.additive_density, 1)
-        return jnp.where(real, change(rows), 0) / density
+        return jnp.where(real, change(rows), 0) / _unless_negative(density)
 
     rows = events.attributes.reshape(-1, len(system.names)), events.mask.ravel()
     ratios = in_chunks(ratio, rows, system.events_at_once(background + signal))
@@ -190,7 +194,8 @@ def sampled_known_background_snr2(
     mixture = _mixture(system, background, signal)
     events = system.sample(key, mixture, counts=whole_number("samples", samples, 2))
     terms = _sampled_terms(system, background, signal, mixture, events, weak_signal)
-    return Estimate.from_samples(np.asarray(terms)[:samples], "importance sampling of events")
+    terms = _explained(np.asarray(terms)[:samples], system, background, signal)
+    return Estimate.from_samples(terms, "importance sampling of events")
 
 
 @eqx.filter_jit
@@ -212,4 +217,4 @@ def _sampled_terms(
     change = system.density(signal, events.attributes, additive=False)
     variance = _density(system, background, events) + (0 if weak else change / 2)
     weights = system.mean_count(mixture) / _density(system, mixture, events)
-    return weights * change * (change / variance)
+    return weights * change * (change / _unless_negative(variance))

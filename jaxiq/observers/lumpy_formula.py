@@ -69,7 +69,7 @@ def lumpy_hotelling_asymptote(
     scale, alpha, gamma = _parameters(camera, background, signal)
     narrower, wider = gamma < 1 - 1e-6, gamma > 1 + 1e-6
     below, above = jnp.where(narrower, gamma, 0.5), jnp.where(wider, gamma, 2)
-    lit = alpha > 0
+    lit = ~(alpha <= 0)
     power = math.pi / jnp.sin(math.pi * below) * jnp.where(lit, alpha, 1) ** (1 - below) * lit
     # At equal widths the value is exact, and the second term supplies its slope in γ.
     logarithm = jnp.log1p(alpha)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..arrays import in_floats, one_shape
-from ..checks import check
+from ..checks import require
 from ..records import InputError
 from .linear import LinearObserver, template_observer
 
@@ -21,8 +21,9 @@ def ceiling(mean_counts: Any, change: Any) -> LinearObserver:
             f"The mean counts {mean.shape} and the change {change.shape} must have one shape."
         )
     variance = mean + change / 2
-    check(
+    change = require(
         ~(variance.min() < -1e-4 * variance.max()),
+        change,
         "Some mean counts are negative, with the lesion or without it. Give the prompts' means, "
         "with nothing subtracted, and a lesion that takes no more than is there.",
     )

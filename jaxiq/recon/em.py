@@ -138,7 +138,7 @@ class EM(eqx.Module):
 
         def start(data: Array) -> tuple[Array, Array]:
             level = data.sum() * reciprocal(total.sum())
-            image = jnp.where(total > 0, stop_gradient(level) if frozen else level, 0)
+            image = jnp.where(total <= 0, 0, stop_gradient(level) if frozen else level)
             return image, times(arranged(data), 1.0)  # moves a batch last, once for all steps
 
         def update(

@@ -14,9 +14,9 @@ _EMPTY = 1e-18
 
 @jax.custom_jvp
 def reciprocal(value: Array) -> Array:
-    """1/value, or 0 where the value is empty, with derivatives that stay finite."""
+    """1/value, or 0 where the value is empty, with derivatives that stay finite. NaN stays NaN."""
     # Second derivatives through a loop bypass the rule below, so this form is safe by itself too.
-    filled = (value >= _EMPTY).astype(value.dtype)
+    filled = (~(value < _EMPTY)).astype(value.dtype)
     return filled / (filled * value + (1 - filled))
 
 
@@ -58,7 +58,7 @@ def em_update(
     emitted = times(factor, system.backproject(times(scale, ratio)))
     if penalty is not None:
         return jnp.where(
-            sensitivity > 0, _surrogate_maximum(image, emitted, sensitivity, *penalty), image
+            sensitivity <= 0, image, _surrogate_maximum(image, emitted, sensitivity, *penalty)
         )
     updated = plus(times(emitted, reciprocal(sensitivity)), times(factor, sensitivity < _EMPTY))
     return plus(updated, plus(image, -factor)) if frozen else updated

@@ -14,7 +14,7 @@ from ..noise import control_variates as variates
 from ..noise.resolution import contrast_recovery, effective_resolution
 from ..observers.linear import hotelling, template_observer, with_internal_noise
 from ..recon.steps import iterations_of
-from ..records import Estimate
+from ..records import Estimate, InputError
 from ..systems.layout import plus
 from .curves import Curve, Quality
 from .noise_free import NoiseFree
@@ -173,6 +173,11 @@ def score_known_location(
     white = np.zeros((2, count, 0, 0))
     if clean.weights is not None:
         signal, covariance = _linearized(source, clean.weights)
+        if not np.isfinite(covariance).all():
+            raise InputError(
+                "The linearized noise is not finite. Check the reconstruction's derivatives, and "
+                "that a lumpy background has 3 `cells` to each sigma_mm."
+            )
         white, method = variates.whitening(covariance), "Monte Carlo with control variates"
         linearized = observer_snrs(signal, covariance.mean(0), internal_noise)
 

@@ -141,6 +141,11 @@ def simulate(
         readings, known = outputs
         if not in_jax:
             data = readings.reshape(-1, *system.data_shape)
+            if np.isnan(data).any():
+                raise InputError(
+                    "The simulated counts are NaN. Check that the lumps fit their `slots`, and "
+                    "that no blur is wider than it was built."
+                )
             images = as_floats(np.stack([reconstruction(counts.copy()) for counts in data]))
             readings = jax.tree.map(
                 lambda leaf: np.asarray(leaf).reshape(len(indices), 2, *leaf.shape[1:]),

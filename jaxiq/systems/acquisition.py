@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ..arrays import is_traced, one_shape
-from ..checks import parameter
+from ..arrays import is_traced, known, one_shape
+from ..checks import parameter, require
 from ..records import InputError
 from .base import System
 from .blur import GaussianBlur
@@ -73,8 +73,9 @@ class Acquisition(eqx.Module):
             )
         fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
         for name, fraction in fractions.items():
-            if not is_traced(fraction) and not 0 <= np.asarray(fraction) < 1:
-                raise InputError(f"{name} must be at least 0 and below 1; got {fraction}.")
+            message = f"{name} must be one number, at least 0 and below 1; got {known(fraction)}."
+            fits = not np.ndim(fraction) and (fraction >= 0) & (fraction < 1)  # pyright: ignore[reportOperatorIssue]
+            counts = require(fits, counts, message)
         total = _total(system.forward(activity))
         if not is_traced(total) and not np.asarray(total) > 0:
             raise InputError("The system sees no activity in the image, so it gives no counts.")

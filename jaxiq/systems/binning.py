@@ -80,7 +80,8 @@ def _histogram(events: EventList, edges: Edges) -> Array:
     def one(events: EventList) -> Array:
         cells = in_chunks(cell, (events.attributes, events.mask), _EVENTS_AT_ONCE)
         counts = jnp.zeros(math.prod(shape), int).at[cells].add(1, mode="drop").reshape(shape)
-        return jnp.where(jnp.isnan(events.attributes[0, 0]), jnp.nan, counts)
+        firsts = [events.attributes[0, 0], *(axis[0] for axis in edges if axis is not None)]
+        return jnp.where(jnp.isnan(sum(firsts)), jnp.nan, counts)
 
     for _ in range(jnp.ndim(events.count)):
         one = jax.vmap(one)

@@ -175,9 +175,10 @@ class ListModePET(ListModeSystem):
         if attenuation_per_cm is not None:
             if not isinstance(attenuation_per_cm, PixelSource):
                 raise InputError("Give attenuation_per_cm as PixelSource(values, pixel_mm).")
-            parameter("attenuation_per_cm", attenuation_per_cm.values, "non-negative")
+            values = parameter("attenuation_per_cm", attenuation_per_cm.values, "non-negative")
+            checked: Any = eqx.tree_at(lambda one: one.values, attenuation_per_cm, values)
             offsets = jnp.linspace(-radius_mm, radius_mm, self.nodes[1] + 1)
-            self.transmission = _transmission(attenuation_per_cm, offsets)
+            self.transmission = _transmission(checked, offsets)
 
     @property
     def names(self) -> tuple[str, ...]:

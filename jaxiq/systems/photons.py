@@ -107,6 +107,7 @@ class PhotonCounter(eqx.Module):
             counts = jax.random.binomial(key, self.trials, _chance(mean, self.trials))
         else:
             counts = jnp.floor(jax.random.exponential(key, mean.shape) / jnp.log1p(1 / mean))
+            counts = jnp.where(mean < 0, jnp.nan, counts)
         return counts if self.max_count is None else jnp.minimum(counts, self.max_count)
 
     def _highest_count(self, mean: np.ndarray | None) -> float:

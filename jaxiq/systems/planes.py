@@ -75,7 +75,7 @@ def _taps(variance: Any, radius: int) -> Any:
     taps = xp.exp(-0.5 * np.arange(-radius, radius + 1) ** 2 / wide) / xp.sqrt(2 * np.pi * wide)
     taps = xp.where(variance[:, None] < 4, gaussian_taps(variance, radius), taps)
     # Tails that underflow in a product are slow on a CPU.
-    return xp.where(taps > 1e-12, taps, 0)
+    return xp.where(taps <= 1e-12, 0, taps)
 
 
 def _matrices(taps: Any, rows: int, margin: int) -> Any:

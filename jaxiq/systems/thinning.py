@@ -4,6 +4,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from ..checks import check_finite
 from ..records import InputError, unmasked
 from .acquisition import Acquisition
 from .poisson import poisson_counts
@@ -75,8 +76,9 @@ def insert_lesion(
     if np.any(np.asarray(change) < 0):
         if activity is None:
             raise InputError("A cold lesion needs `activity`, the image that it takes from.")
+        check_finite("The activity", activity, "real")
         mean = np.asarray(acquisition.mean(activity), np.float64)
-        if np.any(mean + shift < -1e-5 * mean.max()):
+        if not np.all(mean + shift >= -1e-5 * mean.max()):
             raise InputError("The lesion removes more activity than `activity` holds.")
         kept = 1 + np.minimum(shift, 0) / np.where(mean > 0, mean, np.inf)
         measured = thin(removing, measured, np.maximum(kept, 0))

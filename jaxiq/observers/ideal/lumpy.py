@@ -141,6 +141,11 @@ def lump_sampler(
     blur = 0 if camera is None else float(camera.blur_variance)
     width = math.sqrt(float(background.sigma_mm) ** 2 + blur)
     strength, signal_strength = np.asarray(_strengths(detector, background, signal)).tolist()
+    if math.isnan(strength + signal_strength):
+        raise InputError(
+            "The mean data of a lump or the signal are NaN. Check that a PET blur is wide enough "
+            "for the signal's pixels and `samples_per_pixel`."
+        )
     cover = mean * 2 * math.pi * width**2 / side**2
     # A sudden birth stands a chance only if the data hardly notice one lump, or if it can stand
     # in for the signal.

@@ -143,4 +143,5 @@ def _least_mean(detector: Detector, model: Callable[[], Scene], signal: Scene, d
     if not isinstance(fit, PoissonFit):
         return 0 * means.sum()
     means += fit.additive + jnp.minimum(fit.signal, 0)
-    return means.min() / (jnp.abs(means).max() + 1e-30)
+    # The sum carries a NaN, which in jax 0.10 the `min` of a large array passes over.
+    return means.min() / (jnp.abs(means).max() + 1e-30) + 0 * means.sum()
