@@ -39,9 +39,12 @@ def parameter(name: str, value: Any, sign: Sign = "non-negative", *, scalar: boo
         raise InputError(f"{name} must be one number; got an array of shape {array.shape}.")
     if sign == "real" or not is_traced(value):
         return array
-    # An optimizer may touch 0, and a computed image may dip below it by rounding.
-    least = -1e-6 * abs(array).max(initial=0)
-    return require(array >= least, array, f"{name} must be finite{_NEEDED[sign]}.")
+    from jax.lax import stop_gradient
+
+    # A computed value, such as what a budget leaves, may dip below 0 by rounding.
+    least = -1e-6 * abs(array).max(initial=0) if array.ndim else -1e-5
+    lift = stop_gradient(array.clip(max=0))
+    return require(array >= least, array - lift, f"{name} must be finite{_NEEDED[sign]}.")
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:

@@ -87,6 +87,14 @@ def test_an_optimizer_without_bounds_stays_with_what_is_possible():
     assert best.value.value <= 1.0001 * ceiling()
 
 
+def test_what_a_budget_leaves_may_be_zero_to_rounding():
+    def left(first, second):
+        return systems.PlanarCamera(60.0, 1 - first - second).exposure_s
+
+    assert np.float32(1) - np.float32(0.8) - np.float32(0.2) < 0
+    assert jax.jit(jax.value_and_grad(left))(0.8, 0.2) == (0, -1)
+
+
 @pytest.mark.parametrize(
     "call",
     [

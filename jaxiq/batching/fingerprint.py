@@ -15,21 +15,27 @@ from typing import Any
 import numpy as np
 
 from ..arrays import is_traced
-from .closures import enclosed
+from .closures import Reach
 
 _SUMS = 4096
 _ROUNDING = 1e-5
 _FEW = 32
 
 
-def parts_of(tree: Any, pure: bool, seen: dict[int, Any] | None = None) -> Iterator[Any]:
+def parts_of(tree: Any, pure: bool) -> Iterator[Any]:
     """The structure and the leaves of a pytree, and of the values that its functions read."""
+    reach = Reach(pure)
+    yield from _parts(tree, reach)
+    while settings := reach.settings():
+        yield from _parts(settings, reach)
+
+
+def _parts(tree: Any, reach: Reach) -> Iterator[Any]:
     import jax
 
     # These may hold themselves, or keys that JAX cannot sort.
     leaves, structure = jax.tree.flatten(tree, lambda node: isinstance(node, dict | list))
     yield str(structure)
-    seen = {} if seen is None else seen
     for leaf in leaves:
         if isinstance(leaf, jax.Array) and (is_traced(leaf) or leaf.is_deleted()):
             continue
@@ -47,9 +53,8 @@ def parts_of(tree: Any, pure: bool, seen: dict[int, Any] | None = None) -> Itera
         else:
             named = callable(leaf) or isinstance(leaf, ModuleType)
             yield str(getattr(leaf if named else None, "__name__", type(leaf).__qualname__))
-            if id(leaf) not in seen:
-                seen[id(leaf)] = leaf
-                yield from parts_of(enclosed(leaf, pure), pure, seen)
+            if held := reach.enclosed(leaf):
+                yield from _parts(held, reach)
 
 
 def _sums(array: np.ndarray) -> np.ndarray:

@@ -182,8 +182,9 @@ class Tally:
         self._saved = 0
         self._saved_at = time.monotonic()
         if self._run:
-            # Taken now, since the loop may add to a list that one of its functions encloses.
-            self._inputs = [*parts_of((job, count, total), True), *parts_of(finish, False)]
+            # Taken now, since `finish` may write to a list or an array that it holds.
+            self._inputs = list(parts_of((job, count, total), True))
+            self._finish = fingerprint(parts_of(finish, False))
             self._loop = self._run.loops = self._run.loops + 1
             self._load(self._run)
 
@@ -205,7 +206,8 @@ class Tally:
 
     @functools.cached_property
     def _fingerprint(self) -> tuple[np.ndarray, np.ndarray]:
-        return fingerprint(self._inputs)
+        digest, sums = fingerprint([*self._inputs, self._finish[0]])
+        return digest, np.hstack([sums, self._finish[1]])
 
     def _load(self, run: _Run) -> None:
         while True:

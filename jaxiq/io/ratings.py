@@ -37,7 +37,7 @@ _ABSENT = (
 )
 _MEANING: dict[str | float, bool] = {1.0: True, 0.0: False}
 _MEANING |= {word: word in _PRESENT.split() for word in f"{_PRESENT} {_ABSENT}".split()}
-_ROW_NUMBER = re.compile(r"(row)?(index|no|nr|number)|row|idx|x|1|")
+_ROW_NUMBER = re.compile(r"(row)?(index|no|nr|number)|row|idx|x|")
 _READER_COLUMN = re.compile(r"(reader|observer|rater|radiologist).+|(r|obs|rad)\d+")
 
 
@@ -75,28 +75,28 @@ def _roles(table: Table, named: Mapping[str, str], taken: Sequence[str]) -> dict
     return roles
 
 
-def _row_numbers(table: Table, column: str) -> set[int]:
+def _row_numbers(table: Table, column: str) -> list[int]:
     """A column's values, if they are whole and it is named like row numbers."""
+    if not (_ROW_NUMBER.fullmatch(name_key(column)) or column == "...1"):
+        return []
     cells = table.cells[table.columns.index(column)]
-    if not _ROW_NUMBER.fullmatch(name_key(column)):
-        return set()
     found = [re.fullmatch(r"([0-9]{1,18})(\.0)?", cell) for cell in cells]
-    return {int(number[1]) for number in found if number} if all(found) else set()
+    return [int(number[1]) for number in found if number] if all(found) else []
 
 
 def _counts_rows(table: Table, column: str) -> bool:
     """Whether a column is the row numbers that pandas, R or a person put beside the data."""
     if name_key(column).startswith("unnamed"):
         return len(set(table.texts(column))) == len(table)
-    numbers = _row_numbers(table, column)
-    return len(numbers) == len(table) == max(numbers) - min(numbers) + 1
+    return set(np.diff(_row_numbers(table, column)).tolist()) == {1}
 
 
 def _markers(table: Table, others: Sequence[str]) -> list[str]:
-    """The columns of numbers, if none of them could be row numbers with gaps or repeats."""
+    """The columns of numbers, if none of them could be row numbers, sorted or filtered."""
     markers = [name for name in table.numeric_columns() if name not in others]
     for name in markers if len(markers) > 1 else ():
-        if name_key(name).startswith("unnamed") or 2 * len(_row_numbers(table, name)) >= len(table):
+        distinct = len(set(_row_numbers(table, name)))
+        if name_key(name).startswith("unnamed") or 2 * distinct >= len(table):
             raise InputError(
                 f"{table.source}: {name!r} could hold row numbers or ratings. Name the columns "
                 "of ratings with --rating."

@@ -20,7 +20,8 @@ def scalar(value: Any, name: str, low: float = -np.inf, high: float = np.inf) ->
             f"{name} must be one finite number{limits * (low > -np.inf)}; got {shown}."
         )
     if number is None:
-        return require((low <= value) & (value <= high), value, f"{name} is out of range.")
+        fits = (low - 1e-6 <= value) & (value <= high + 1e-6)
+        return require(fits, value, f"{name} is out of range.")
     return value if is_traced(value) else np.array(number)
 
 

@@ -73,8 +73,11 @@ class Acquisition(eqx.Module):
             )
         fractions = {"scatter_fraction": scatter_fraction, "randoms_fraction": randoms_fraction}
         for name, fraction in fractions.items():
-            message = f"{name} must be one number, at least 0 and below 1; got {known(fraction)}."
-            fits = not np.ndim(fraction) and (fraction >= 0) & (fraction < 1)  # pyright: ignore[reportOperatorIssue]
+            if np.size(fraction) != 1:
+                raise InputError(f"{name} must be one number; got the shape {np.shape(fraction)}.")
+            least = -1e-6 if is_traced(fraction) else 0
+            fits = (fraction >= least) & (fraction < 1)  # pyright: ignore[reportOperatorIssue]
+            message = f"{name} must be at least 0 and below 1; got {known(fraction)}."
             counts = require(fits, counts, message)
         total = _total(system.forward(activity))
         if not is_traced(total) and not np.asarray(total) > 0:

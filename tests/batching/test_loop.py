@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import io
 import os
@@ -193,6 +194,9 @@ READS = [
     "a = types.SimpleNamespace(b=types.SimpleNamespace(c=dose)); factor = lambda y: a.b.c",
     "a = dataclasses.make_dataclass('A', ['mbq'], slots=True)(dose); factor = lambda y: a.mbq",
     "factor = dataclasses.make_dataclass('A', ['a'], namespace={'f': lambda s, y: s.a})(dose).f",
+    "a = argparse.Namespace(b=dose); get = lambda c: c.b; factor = lambda y: get(a)",
+    "@dataclasses.dataclass\nclass A:\n b: float\n def __call__(s, y): return s.c()\n"
+    " def c(s): return s.b\nfactor = A(dose)",
     "config = types.ModuleType('config'); config.mbq = dose; factor = lambda y: config.mbq",
 ]
 
@@ -241,6 +245,7 @@ def test_a_function_that_differs_or_encloses_other_values_is_refused(tmp_path, f
     [
         "factor = lambda y: 1",
         "stop = types.SimpleNamespace(on=dose > 1); factor = lambda y: stop.on + (not stop.on)",
+        "work = np.zeros(5); factor = lambda y: np.add(work, 1, out=work)[0] ** 0",
         "log = [dose]; factor = lambda y: log.append(y) or 1",
         "args = argparse.Namespace(mbq=1, workers=dose); factor = lambda y: args.mbq",
         "def factor(y):\n global dose\n dose += 1\n return 1",
@@ -269,6 +274,18 @@ def test_any_global_of_a_traced_function_is_an_input(tmp_path):
         job(first)
     with pytest.raises(InputError, match="other inputs"):
         job(second)
+
+
+def test_settings_that_are_handed_to_a_function_are_inputs(tmp_path):
+    def job(size):
+        settings = dataclasses.make_dataclass("Settings", ["size"], frozen=True)(size)
+        with saving_progress(tmp_path, every_s=0):
+            monte_carlo(lambda key, given: draw(key, given.size), KEY, 23, settings, batch_size=2)
+            raise RuntimeError
+
+    for size, error in ((1, RuntimeError), (2, InputError), (1, RuntimeError)):
+        with pytest.raises(error):
+            job(size)
 
 
 def test_a_log_that_fills_during_the_loop_is_not_an_input(tmp_path):

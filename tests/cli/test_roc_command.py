@@ -240,7 +240,8 @@ def test_a_column_of_row_numbers_is_no_marker(tmp_path, counter):
 @pytest.mark.parametrize(
     ("header", "numbers", "outcome"),
     [
-        ("index,truth,suv", [f"{5 * k % 12}.0" for k in range(12)], None),
+        ("index,truth,suv", [f"{k}.0" for k in range(12)], None),
+        ("index,truth,suv", [5 * k % 12 for k in range(12)], "row numbers or ratings"),
         ("index,truth,suv", [3 * k for k in range(12)], "row numbers or ratings"),
         ("index,truth,suv", [k % 6 for k in range(12)], "row numbers or ratings"),
         ("Unnamed: 0,truth,score", [3 * k for k in range(12)], None),
