@@ -15,6 +15,9 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+# Beside one of these, a global float may be a start time or a deadline.
+_CLOCKS = {"time", "monotonic", "perf_counter"}
+
 
 def _is_own(module: dict[str, Any]) -> bool:
     """Whether the module with these globals is the user's script, notebook or helper."""
@@ -64,7 +67,9 @@ class Reach:
                 names[step.opname].add(step.argval)
         self._attributes |= (names["LOAD_ATTR"] | names["LOAD_METHOD"]) - names["STORE_ATTR"]
         read = sorted(names["LOAD_GLOBAL"] - names["STORE_GLOBAL"])
-        return list(filter(self._counts, map(function.__globals__.get, read)))
+        values = filter(self._counts, map(function.__globals__.get, read))
+        timed = not self._pure and _CLOCKS & {*read, *function.__code__.co_names}
+        return [value for value in values if not (timed and type(value) is float)]
 
     def settings(self) -> tuple:
         """The attributes of the holders met so far that any code met so far names, each once."""

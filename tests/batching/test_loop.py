@@ -246,6 +246,7 @@ def test_a_function_that_differs_or_encloses_other_values_is_refused(tmp_path, f
         "factor = lambda y: 1",
         "stop = types.SimpleNamespace(on=dose > 1); factor = lambda y: stop.on + (not stop.on)",
         "work = np.zeros(5); factor = lambda y: np.add(work, 1, out=work)[0] ** 0",
+        "import time; factor = lambda y: (time.time() - dose) ** 0",
         "log = [dose]; factor = lambda y: log.append(y) or 1",
         "args = argparse.Namespace(mbq=1, workers=dose); factor = lambda y: args.mbq",
         "def factor(y):\n global dose\n dose += 1\n return 1",
