@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -31,3 +32,11 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _drop_compilations(request):
+    """Compiled kernels take memory maps, and the long checks together pass Linux's 65,530."""
+    yield
+    if "not validate" not in request.config.option.markexpr and "jax" in sys.modules:
+        sys.modules["jax"].clear_caches()
