@@ -75,6 +75,7 @@ def _from_plain_text(path: Path, columns: list[str]) -> np.ndarray | None:
         if path.stat().st_size > MAX_CELLS:
             content = path.read_bytes()
             check_cells(str(path), content.count(head.separator.encode()) + content.count(b"\n"))
+            del content
         # Before NumPy 2.3, a fraction in a column of whole numbers is cut off with a warning.
         with warnings.catch_warnings(action="error"):
             table = np.loadtxt(

@@ -11,7 +11,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..arrays import known
+from ..arrays import known, namespace
 from ..checks import parameter, require, whole_number
 from ..objects.sources import Source
 from ..records import Estimate, InputError
@@ -43,7 +43,7 @@ def _unless_negative(density: Array) -> Array:
 
 
 def _explained(value: Any, system: ListModeSystem, *sources: Source) -> Any:
-    sound = ~jnp.isnan(value)
+    sound = ~namespace(value).isnan(value)
     if (seen := known(sound)) is not None and not seen.all():
         for source in sources:
             system.source_count(source)  # Outside `jit`, the system's own checks name a cause.

@@ -88,6 +88,7 @@ def _scan(
     shifts = [-(width // 2) for width in template.shape]
     spectrum = jnp.fft.fftn(jnp.roll(jnp.pad(template, padding), shifts, axes)).conj()
     allowed = mask[tuple(slice(*ends) for ends in box)] != 0
+    sound = jnp.isfinite(template).all()
 
     if background.ndim > mask.ndim:
         images, background = images - background, jnp.zeros(())
@@ -111,7 +112,7 @@ def _scan(
         best, place = jax.tree.map(lambda *pair: jnp.stack(pair), real, imaginary)
         # All that a blank image shows is its partner's rounding.
         best = best * _unit(sizes) - jax.lax.stop_gradient(jnp.where(sizes == 0, best, 0))
-        return jnp.where(jnp.isfinite(sizes) & jnp.isfinite(template).all(), best, jnp.nan), place
+        return jnp.where(jnp.isfinite(sizes) & sound, best, jnp.nan), place
 
     # The last chunk overlaps the one before.
     starts = np.minimum(np.arange(0, half, size), half - size)
